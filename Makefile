@@ -1,0 +1,33 @@
+PREFIX ?= /usr/local
+LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+# Debian packages: what a campaign needs, and the independent programs that tests compare with.
+RUN_PACKAGES := gcc-arm-none-eabi
+TEST_PACKAGES := $(RUN_PACKAGES) gcc libc6-dev stm32flash python3-numpy python3-h5py python3-unicorn \
+	prometheus systemd chromium
+
+.PHONY: build test lint install
+build:
+	CGO_ENABLED=0 go build -o bin/leakloop ./cmd/leakloop
+
+test:
+	scripts/need $(TEST_PACKAGES)
+	go test ./...
+
+lint:
+	go vet ./...
+	go run $(LINT) run
+
+install: build
+	scripts/need $(RUN_PACKAGES)
+	install -D bin/leakloop $(DESTDIR)$(PREFIX)/bin/leakloop
+
+# The peers need PyTorch and Numba. Set PEER_PYTHON to use an interpreter that has them.
+PEER_PYTHON ?= $(CURDIR)/.tools/peers/bin/python
+$(CURDIR)/.tools/peers/bin/python:
+	micromamba create -y -q -p $(CURDIR)/.tools/peers -c conda-forge pytorch-cpu numpy numba scikit-learn
+
+.PHONY: bench
+bench: $(PEER_PYTHON)
+	scripts/need $(TEST_PACKAGES)
+	PEER_PYTHON=$(PEER_PYTHON) go test ./bench -bench . -benchtime 1x -timeout 30m

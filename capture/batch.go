@@ -1,0 +1,140 @@
+package capture
+
+import "slices"
+
+// Block is one AES block or one AES-128 key.
+type Block = [16]byte
+
+// Flags describe one trace.
+type Flags uint8
+
+const (
+	// Clipped marks a trace that left the ADC's range. Clipping depends on the
+	// data, so dropping such traces would bias every statistic.
+	Clipped Flags = 1 << iota
+	// Fixed marks the fixed group of a fixed-against-random test.
+	Fixed
+)
+
+// Batch is a run of traces of equal length, with what is known about each.
+//
+// Samples are stored trace after trace, in Codes or, when Float is set, in
+// Values. The per-trace slices all have one entry for each trace; which of
+// them mean something is said by the Layout.
+type Batch struct {
+	Layout
+
+	Codes  []int16   // ADC codes
+	Values []float64 // samples of a file that int16 cannot hold
+
+	Plaintext  []Block
+	Ciphertext []Block
+	Key        []Block
+	Flags      []Flags
+	// Copy is the member of the firmware's pool that ran. The evaluator knows
+	// it because it seeds the target; attackers must not read it.
+	Copy []uint16
+}
+
+// Layout is what all the traces of a batch or a set have in common.
+type Layout struct {
+	Samples int  // per trace
+	Float   bool // samples are in Batch.Values, not Batch.Codes
+
+	HasPlaintext  bool
+	HasCiphertext bool
+	HasKey        bool
+	HasGroup      bool // the Fixed flag tells two groups apart
+	HasCopy       bool
+
+	Interval        float64 // seconds per sample; 0 if unknown
+	SamplesPerCycle float64 // per CPU cycle; 0 if unknown
+	VoltsPerCode    float64 // 0 if unknown
+}
+
+// NewBatch returns a zeroed batch of n traces.
+func NewBatch(layout Layout, n int) *Batch {
+	b := new(Batch)
+	b.Reset(layout, n)
+	return b
+}
+
+// Reset reshapes b to n traces, reusing its memory where that is large enough.
+// Flags and copies are cleared; everything else is for the caller to overwrite.
+func (b *Batch) Reset(layout Layout, n int) {
+	b.Layout = layout
+	b.Codes, b.Values = b.Codes[:0], b.Values[:0]
+	if layout.Float {
+		b.Values = resize(b.Values, n*layout.Samples)
+	} else {
+		b.Codes = resize(b.Codes, n*layout.Samples)
+	}
+	b.Plaintext = resize(b.Plaintext, n)
+	b.Ciphertext = resize(b.Ciphertext, n)
+	b.Key = resize(b.Key, n)
+	b.Flags = resize(b.Flags, n)
+	b.Copy = resize(b.Copy, n)
+	clear(b.Flags)
+	clear(b.Copy)
+}
+
+func resize[T ~int16 | ~uint8 | ~uint16 | ~float64 | Block](s []T, n int) []T {
+	return slices.Grow(s[:0], n)[:n]
+}
+
+// Len returns the number of traces.
+func (b *Batch) Len() int { return len(b.Flags) }
+
+// Trace returns the codes of trace i, in place. The batch must not be Float.
+func (b *Batch) Trace(i int) []int16 { return b.Codes[i*b.Samples : (i+1)*b.Samples] }
+
+// Row fills dst with the first len(dst) samples of trace i, however they are stored.
+func Row[T float32 | float64](b *Batch, i int, dst []T) {
+	if b.Float {
+		for t, v := range b.Values[i*b.Samples:][:len(dst)] {
+			dst[t] = T(v)
+		}
+		return
+	}
+	for t, v := range b.Trace(i)[:len(dst)] {
+		dst[t] = T(v)
+	}
+}
+
+// Slice returns traces from up to but excluding to. It shares b's memory.
+func (b *Batch) Slice(from, to int) *Batch {
+	s := &Batch{
+		Layout:     b.Layout,
+		Plaintext:  b.Plaintext[from:to:to],
+		Ciphertext: b.Ciphertext[from:to:to],
+		Key:        b.Key[from:to:to],
+		Flags:      b.Flags[from:to:to],
+		Copy:       b.Copy[from:to:to],
+	}
+	lo, hi := from*b.Samples, to*b.Samples
+	if b.Float {
+		s.Values = b.Values[lo:hi:hi]
+	} else {
+		s.Codes = b.Codes[lo:hi:hi]
+	}
+	return s
+}
+
+// Put overwrites b from trace at onward with src, whose samples are shaped alike.
+func (b *Batch) Put(at int, src *Batch) {
+	if b.Float {
+		copy(b.Values[at*b.Samples:], src.Values)
+	} else {
+		copy(b.Codes[at*b.Samples:], src.Codes)
+	}
+	b.PutLabels(at, src)
+}
+
+// PutLabels is Put for everything but the samples.
+func (b *Batch) PutLabels(at int, src *Batch) {
+	copy(b.Plaintext[at:], src.Plaintext)
+	copy(b.Ciphertext[at:], src.Ciphertext)
+	copy(b.Key[at:], src.Key)
+	copy(b.Flags[at:], src.Flags)
+	copy(b.Copy[at:], src.Copy)
+}

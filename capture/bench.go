@@ -1,0 +1,137 @@
+package capture
+
+import (
+	"context"
+	"io"
+	"time"
+)
+
+// Bench is a scope and a target, with the clock that both run on.
+type Bench struct {
+	Info    BenchInfo
+	Clock   Clock
+	Scope   Scope
+	Target  Target
+	Flasher Flasher
+	// Recording stands in for all three instruments on a replay bench, and is nil on any other.
+	Recording Set
+	io.Closer
+}
+
+// BenchInfo is recorded with every result.
+type BenchInfo struct {
+	Kind   string  `json:"kind"`   // sim, picoscope or replay
+	Scope  string  `json:"scope"`  // model, serial number and input settings
+	Target string  `json:"target"` // chip, board and link
+	CPUHz  float64 `json:"cpu_hz"` // nominal
+	// Locked says that the scope samples in step with the target's clock.
+	// Otherwise the clock is recovered from each trace before any statistic.
+	Locked bool `json:"clock_locked"`
+}
+
+// Clock is the bench's time. Drivers take every sleep and deadline from it, so
+// that a simulated bench can wait without spending wall time.
+type Clock interface {
+	Now() time.Time
+	Sleep(ctx context.Context, d time.Duration) error
+}
+
+// WallClock is the Clock of real instruments.
+type WallClock struct{}
+
+// Now implements Clock.
+func (WallClock) Now() time.Time { return time.Now() }
+
+// Sleep implements Clock.
+func (WallClock) Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-timer.C:
+		return nil
+	}
+}
+
+// Port is the serial line to the target, shared by its bootloader and its firmware.
+type Port interface {
+	io.Writer
+	// Read returns at least one byte, or os.ErrDeadlineExceeded once the bench's clock reaches deadline.
+	Read(p []byte, deadline time.Time) (int, error)
+	// SetMode changes the line's speed and parity without reopening it.
+	SetMode(baud int, evenParity bool) error
+	// Reopen reconnects a port that was unplugged, and is harmless on one that was not.
+	Reopen() error
+}
+
+// Resetter drives the target's NRST and BOOT0 pins.
+type Resetter interface {
+	// Reset restarts the chip, into its ROM bootloader or from flash, and waits until it can listen.
+	Reset(ctx context.Context, bootloader bool) error
+}
+
+// Window says what a scope records after each rising edge of the trigger.
+type Window struct {
+	Duration time.Duration // at least this long
+	// Range is the input's full scale in volts, one of Scope.Ranges.
+	Range float64
+	// TriggerLine records the trigger signal itself instead of the power, on a
+	// range of the scope's choosing. A scope not wired for that returns errors.ErrUnsupported.
+	TriggerLine bool
+}
+
+// Scope records traces. Codes span the int16 range whatever the resolution.
+type Scope interface {
+	// Ranges lists the full scales on offer, in volts, ascending. It has one entry when the settings fix the range.
+	Ranges() []float64
+	// Configure prepares for a window, reconnecting first if the scope was lost.
+	// It returns the traces' Samples, Interval and VoltsPerCode, and the most traces that one Arm can take.
+	Configure(ctx context.Context, w Window) (layout Layout, maxTraces int, err error)
+	// Arm starts waiting for n triggers, abandoning any capture in progress.
+	Arm(ctx context.Context, n int) error
+	// Fetch fills the codes of into, which holds as many traces as were armed for, and
+	// sets their Clipped flags. The target has finished by then, so too few triggers are ErrTrigger.
+	Fetch(ctx context.Context, into *Batch) error
+}
+
+// Target is the firmware, as spoken to over the serial line.
+type Target interface {
+	// Connect brings the link to a known state and makes sure that the firmware answers.
+	Connect(ctx context.Context) error
+	// Encrypt runs the encryptions of job from index first on, one trigger pulse each and as
+	// many as want has ciphertexts. It returns ErrCiphertext unless the target computed exactly those.
+	Encrypt(ctx context.Context, job *Job, first int, want []Block) error
+}
+
+// Program is a firmware image as bytes in the chip's memory, vector table first.
+// Its address says whether it goes to flash or to SRAM.
+type Program struct {
+	Address uint32
+	Bytes   []byte
+}
+
+// Chip is what the bootloader tells of the target, with the wear on record for it.
+type Chip struct {
+	Name       string `json:"name"`
+	ID         string `json:"id"` // the 96-bit unique ID in hex; empty if the ROM withholds it
+	FlashBytes int    `json:"flash_bytes"`
+	PageBytes  int    `json:"page_bytes"`
+	// RAMAddress and RAMBytes bound the SRAM that the bootloader lets a host write.
+	RAMAddress uint32 `json:"ram_address"`
+	RAMBytes   int    `json:"ram_bytes"`
+	// Erases is the count on the most worn page, and EraseBudget the most that it may reach.
+	Erases      int `json:"erases"`
+	EraseBudget int `json:"erase_budget"`
+}
+
+// Flasher puts programs on the target.
+type Flasher interface {
+	// Identify enters the bootloader and describes the chip.
+	Identify(ctx context.Context) (Chip, error)
+	// Load makes the chip hold p, verifies that and starts it. It erases only pages that
+	// differ and returns their number. Once it has erased one it finishes, even if ctx ends.
+	Load(ctx context.Context, p Program) (erased int, err error)
+	// Restart resets the target and runs the last program loaded, or what is in flash if there was none.
+	Restart(ctx context.Context) error
+}

@@ -1,0 +1,133 @@
+package capture
+
+import (
+	"context"
+	"fmt"
+)
+
+// Set is a collection of traces that may be larger than memory: a file, a
+// folder of segments, a view of another set, or a Batch.
+type Set interface {
+	// Len returns the number of traces.
+	Len() int
+	// Shape describes every trace in the set.
+	Shape() Layout
+	// Read resets into and fills it with n traces starting at first. It
+	// delivers all n or fails, and may be called from several goroutines.
+	Read(first, n int, into *Batch) error
+}
+
+// Shape implements Set.
+func (b *Batch) Shape() Layout { return b.Layout }
+
+// Read implements Set.
+func (b *Batch) Read(first, n int, into *Batch) error {
+	if err := CheckRange(b, first, n); err != nil {
+		return err
+	}
+	into.Reset(b.Layout, n)
+	into.Put(0, b.Slice(first, first+n))
+	return nil
+}
+
+// CheckRange fails unless set holds n traces starting at first.
+func CheckRange(set Set, first, n int) error {
+	if first < 0 || n < 0 || n > set.Len()-first {
+		return fmt.Errorf("traces %d:%d asked of a set of %d", first, first+n, set.Len())
+	}
+	return nil
+}
+
+// streamBytes bounds the batches that Stream reads. Class sums are fastest on
+// batches with many traces per class, so it is generous.
+const streamBytes = 32 << 20
+
+// Stream passes every trace of set to use, in order and in bounded memory.
+// The batch is reused between calls.
+func Stream(ctx context.Context, set Set, use func(*Batch) error) error {
+	layout := set.Shape()
+	traceBytes := 64 + 2*layout.Samples
+	if layout.Float {
+		traceBytes = 64 + 8*layout.Samples
+	}
+	step := max(1, streamBytes/traceBytes)
+	var batch Batch
+	for first := 0; first < set.Len(); first += step {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := set.Read(first, min(step, set.Len()-first), &batch); err != nil {
+			return err
+		}
+		if err := use(&batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Subset returns a view of traces from up to but excluding to, which must lie within set.
+func Subset(set Set, from, to int) Set { return subset{set, from, to - from} }
+
+type subset struct {
+	Set
+	first, n int
+}
+
+func (s subset) Len() int { return s.n }
+
+func (s subset) Read(first, n int, into *Batch) error {
+	if err := CheckRange(s, first, n); err != nil {
+		return err
+	}
+	return s.Set.Read(s.first+first, n, into)
+}
+
+// Transform returns a view of set whose samples are computed on reading. Apply
+// fills the samples of out, which has the given layout and already carries the
+// labels of in. It must be safe to call from several goroutines.
+func Transform(set Set, layout Layout, apply func(in, out *Batch)) Set {
+	return transformed{set, layout, apply}
+}
+
+type transformed struct {
+	Set
+	layout Layout
+	apply  func(in, out *Batch)
+}
+
+func (t transformed) Shape() Layout { return t.layout }
+
+func (t transformed) Read(first, n int, into *Batch) error {
+	if err := CheckRange(t, first, n); err != nil {
+		return err
+	}
+	into.Reset(t.layout, n)
+	// A view may be far narrower than its source, so the source is read in pieces.
+	step := max(1, (1<<20)/max(1, t.Set.Shape().Samples))
+	var in Batch
+	for at := 0; at < n; at += step {
+		if err := t.Set.Read(first+at, min(step, n-at), &in); err != nil {
+			return err
+		}
+		out := into.Slice(at, at+in.Len())
+		out.PutLabels(0, &in)
+		t.apply(&in, out)
+	}
+	return nil
+}
+
+// Crop returns a view of samples from up to but excluding to, which must lie within the traces.
+func Crop(set Set, from, to int) Set {
+	layout := set.Shape()
+	layout.Samples = to - from
+	return Transform(set, layout, func(in, out *Batch) {
+		for i := range in.Len() {
+			if in.Float {
+				copy(out.Values[i*out.Samples:][:out.Samples], in.Values[i*in.Samples+from:])
+			} else {
+				copy(out.Trace(i), in.Trace(i)[from:])
+			}
+		}
+	})
+}

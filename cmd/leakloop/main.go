@@ -1,0 +1,76 @@
+// Leakloop finds the instructions that leak an AES key, changes the firmware
+// there, and measures what that bought.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+// errMissed ends a campaign that ran but missed its require: thresholds.
+var errMissed = errors.New("the campaign missed its requirements")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal asks for a tidy end; with the handler gone, a second one cuts it short.
+	context.AfterFunc(ctx, stop)
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// console is where a command's words go: results to stdout, progress to stderr.
+type console struct {
+	stdout, stderr io.Writer
+	json           bool
+}
+
+// emit writes a command's result: value under --json, otherwise whatever text writes.
+func emit[T any](c *console, value T, text func(w io.Writer)) error {
+	if !c.json {
+		text(c.stdout)
+		return nil
+	}
+	encoder := json.NewEncoder(c.stdout)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+// execute runs one command line and returns its exit status.
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := rootCommand(&console{stdout: stdout, stderr: stderr})
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	// Whatever cobra refuses before a command starts is bad usage.
+	started := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		started = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "leakloop:", err)
+	switch {
+	case !started:
+		fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
+		return 2
+	case errors.Is(err, errMissed):
+		return 3
+	case errors.Is(err, capture.ErrInput):
+		return 2
+	default:
+		return 1
+	}
+}

@@ -1,0 +1,14 @@
+package main
+
+import "github.com/spf13/cobra"
+
+func rootCommand(c *console) *cobra.Command {
+	root := &cobra.Command{
+		Use:           "leakloop",
+		Short:         "Find the instructions that leak an AES key, change them, and measure what that bought",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON object on stdout")
+	return root
+}

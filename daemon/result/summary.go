@@ -1,0 +1,200 @@
+// Package result holds what a campaign has found and what it is doing: all
+// that the metrics, the page, the report and the clients know of it. Nothing
+// in these types reveals a key.
+package result
+
+import (
+	"time"
+
+	"github.com/leakloop/leakloop/analysis/attack"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Format is the version of a campaign's folder.
+const Format = 1
+
+// State is where a campaign stands.
+type State string
+
+// The states of a campaign. Done, Stopped and Failed are final.
+const (
+	Queued  State = "queued"
+	Running State = "running"
+	Paused  State = "paused"
+	Done    State = "done"
+	Stopped State = "stopped"
+	Failed  State = "failed"
+)
+
+// Summary is a campaign's summary.json.
+type Summary struct {
+	Format int    `json:"format"`
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	State  State  `json:"state"`
+	// Cause says why the campaign is paused or failed, or why it ended early.
+	Cause    string    `json:"cause,omitempty"`
+	Started  time.Time `json:"started,omitzero"`
+	Finished time.Time `json:"finished,omitzero"`
+
+	// Bench is the kind of bench that measured every figure here.
+	Bench   string   `json:"bench"`
+	Setup   Setup    `json:"setup"`
+	Planned int      `json:"cycles_planned"`
+	Cycles  []Cycle  `json:"cycles"`
+	Verdict *Verdict `json:"verdict"`
+	// Requirements has an entry for each threshold under require:.
+	Requirements []Requirement `json:"requirements,omitempty"`
+	Warnings     []string      `json:"warnings,omitempty"`
+}
+
+// Setup records how the figures were measured.
+type Setup struct {
+	Version         string            `json:"leakloop_version"`
+	Instruments     capture.BenchInfo `json:"instruments"`
+	Chip            capture.Chip      `json:"chip"`
+	Firmware        string            `json:"firmware"`
+	Compiler        string            `json:"compiler,omitempty"`
+	Flags           []string          `json:"compiler_flags,omitempty"`
+	Defence         string            `json:"defence"`
+	Seed            capture.Seed      `json:"seed,string"`
+	RangeVolts      float64           `json:"range_volts"`
+	IntervalSeconds float64           `json:"interval_seconds"`
+	// Preprocessing lists, in words, what was done to the samples before the statistics.
+	Preprocessing []string `json:"preprocessing"`
+}
+
+// Cycle is one build and what was measured on it: a cycle's result.json.
+type Cycle struct {
+	Index          int    `json:"index"`
+	FirmwareSHA256 string `json:"firmware_sha256"`
+	// Defence names the kind of plan, and Plan describes it in a few words.
+	Defence string `json:"defence"`
+	Plan    string `json:"plan"`
+	// Kept says that this build beat the best one before it.
+	Kept       bool    `json:"kept"`
+	Pool       int     `json:"pool"`
+	FlashBytes int     `json:"flash_bytes"`
+	CPUCycles  int     `json:"cpu_cycles"` // of the whole call, averaged over the pool
+	Overhead   float64 `json:"overhead"`   // CPUCycles over those of the untouched firmware
+	Sites      []Site  `json:"sites"`      // where this image has noise
+
+	// Traces counts those with the campaign's key; Tally covers every capture of the cycle.
+	Traces  int           `json:"traces"`
+	Samples int           `json:"samples"`
+	Tally   capture.Tally `json:"tally"`
+
+	SNR   *SNR   `json:"snr"`
+	TTest *TTest `json:"ttest"`
+	Mask  *Mask  `json:"advmask"`
+	// Leaks are the instructions that leak the key, strongest first.
+	Leaks []Leak `json:"leaks"`
+	// Public are the instructions that fail the t-test by handling plaintext or ciphertext.
+	Public []Leak `json:"public_leaks"`
+
+	// Disclosure is each attacker's count for the median byte.
+	Disclosure map[attack.Name]*int `json:"traces_to_disclosure"`
+	Attacks    []attack.Outcome     `json:"attacks"`
+	// Gain is measured on the traces that chose the build, so it leans high; the verdict's does not.
+	Gain *attack.Gain `json:"provisional_gain"`
+}
+
+// Site is an instruction of the compiler's untouched assembly.
+type Site struct {
+	ID          int    `json:"id"`
+	Function    string `json:"function"`
+	File        string `json:"file"`
+	Line        int    `json:"line"`
+	Instruction string `json:"instruction"`
+	// Sample is where it leaked most or, without a leak, where it first runs; -1 if outside the window.
+	Sample int `json:"sample"`
+}
+
+// Leak is the evidence against one instruction.
+type Leak struct {
+	Site
+	Bytes []int   `json:"bytes"` // key bytes whose leaks fall here
+	SNR   float64 `json:"snr"`
+	T     float64 `json:"t"`
+	// Evidence names the tests that it failed.
+	Evidence []string `json:"evidence"`
+}
+
+// SNR is the peak signal-to-noise ratio of each key byte's first S-box output, by Hamming weight.
+type SNR struct {
+	Traces     int         `json:"traces"`
+	Peak       [16]float64 `json:"peak"`
+	PeakSample [16]int     `json:"peak_sample"`
+	Floor      float64     `json:"floor"` // what pure noise reads on average
+}
+
+// TTest is Welch's test, fixed against random plaintexts.
+type TTest struct {
+	Traces int `json:"traces"`
+	// Peak and SecondOrderPeak are the largest |t| at any sample.
+	Peak            float64 `json:"peak"`
+	SecondOrderPeak float64 `json:"second_order_peak"`
+	// SecretPeak is the largest first-order |t| outside the handling of public data.
+	SecretPeak float64 `json:"secret_peak"`
+	// Threshold holds the chance of a false alarm over all Tests to Alpha.
+	Threshold float64 `json:"threshold"`
+	Alpha     float64 `json:"alpha"`
+	Tests     int     `json:"tests"`
+	// Detectable is the smallest difference of means, in standard deviations, found with 95% power.
+	Detectable float64 `json:"detectable_effect"`
+	// Growth is Peak as the traces arrived.
+	Growth []TPoint `json:"growth,omitempty"`
+}
+
+// Clean reports whether the test found nothing but the handling of public data.
+func (t *TTest) Clean() bool { return t.SecretPeak <= t.Threshold }
+
+// TPoint is the largest |t| after some traces.
+type TPoint struct {
+	Traces int     `json:"traces"`
+	Peak   float64 `json:"peak"`
+}
+
+// Mask is the state of AdvMask.
+type Mask struct {
+	Steps int     `json:"steps"`
+	Loss  float64 `json:"validation_loss"`
+	// Detected counts the key bytes whose leak was confirmed on fresh traces.
+	Detected int `json:"bytes_detected"`
+}
+
+// Verdict is what the chosen build bought, measured on fresh traces of the whole call.
+type Verdict struct {
+	Cycle int `json:"cycle"`
+	// Gain is nil when it could not be measured; Statement then says why.
+	*attack.Gain
+	Overhead   float64 `json:"overhead"`
+	ExtraBytes int     `json:"extra_flash_bytes"`
+	// Statement is the verdict in plain words, a sentence or two per entry.
+	Statement   []string `json:"statement"`
+	NotAttacked []string `json:"not_attacked"`
+
+	Tally    capture.Tally    `json:"tally"`
+	Baseline []attack.Outcome `json:"baseline_attacks"`
+	Attacks  []attack.Outcome `json:"attacks"`
+	// TTests has one entry for each fixed plaintext tried on the chosen build.
+	TTests []TTest `json:"ttests,omitempty"`
+}
+
+// Requirement is one threshold under require: and how the campaign stood against it.
+type Requirement struct {
+	Name     string `json:"name"`
+	Wanted   string `json:"wanted"`
+	Measured string `json:"measured"`
+	Met      bool   `json:"met"`
+}
+
+// Missed reports whether any requirement was not met.
+func (s *Summary) Missed() bool {
+	for _, r := range s.Requirements {
+		if !r.Met {
+			return true
+		}
+	}
+	return false
+}
