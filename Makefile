@@ -31,3 +31,9 @@ $(CURDIR)/.tools/peers/bin/python:
 bench: $(PEER_PYTHON)
 	scripts/need $(TEST_PACKAGES)
 	PEER_PYTHON=$(PEER_PYTHON) go test ./bench -bench . -benchtime 1x -timeout 30m
+
+# The checks at full size, which take about an hour.
+.PHONY: accept
+accept: $(PEER_PYTHON)
+	scripts/need $(TEST_PACKAGES)
+	LEAKLOOP_SLOW=1 PEER_PYTHON=$(PEER_PYTHON) go test -p 1 -timeout 3h ./...

@@ -65,3 +65,11 @@ func PeerPython(tb testing.TB) string {
 	}
 	return path
 }
+
+// Slow skips a check that takes minutes, unless make accept asked for those.
+func Slow(tb testing.TB) {
+	tb.Helper()
+	if os.Getenv("LEAKLOOP_SLOW") == "" {
+		tb.Skip("takes minutes: make accept runs it")
+	}
+}
