@@ -91,7 +91,7 @@ type Scope interface {
 	// Arm starts waiting for n triggers, abandoning any capture in progress.
 	Arm(ctx context.Context, n int) error
 	// Fetch fills the codes of into, which holds as many traces as were armed for, and
-	// sets their Clipped flags. The target has finished by then, so too few triggers are ErrTrigger.
+	// sets their Clipped flags. The target has finished by then, so too few triggers, or too many, are ErrTrigger.
 	Fetch(ctx context.Context, into *Batch) error
 }
 

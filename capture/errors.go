@@ -35,7 +35,7 @@ func (*SettingError) Is(target error) bool { return target == ErrInput }
 // batch, counts it under the matching Reason, recovers and tries again; any
 // other error ends it.
 var (
-	// ErrTrigger means that the scope saw fewer triggers than it was armed for.
+	// ErrTrigger means that the scope did not see exactly the triggers that it was armed for.
 	ErrTrigger = errors.New("missed trigger")
 	// ErrLink means that the target's reply was missing, short or garbled, or its port is gone.
 	ErrLink = errors.New("target link failed")
@@ -45,47 +45,6 @@ var (
 	ErrScope = errors.New("scope failed")
 )
 
-// Reason names why traces were rejected, in metrics and results.
-type Reason string
-
-// The reasons for a rejection.
-const (
-	ReasonTrigger    Reason = "trigger"
-	ReasonLink       Reason = "link"
-	ReasonCiphertext Reason = "ciphertext"
-	ReasonScope      Reason = "scope"
-)
-
-// Rejected counts discarded traces by reason.
-type Rejected struct {
-	Trigger    int `json:"trigger"`
-	Link       int `json:"link"`
-	Ciphertext int `json:"ciphertext"`
-	Scope      int `json:"scope"`
-}
-
-// Total returns the count over all reasons.
-func (r Rejected) Total() int { return r.Trigger + r.Link + r.Ciphertext + r.Scope }
-
-// Tally accounts for traces: Captured is always Stored plus all that were Rejected.
-type Tally struct {
-	Captured int      `json:"captured"`
-	Stored   int      `json:"stored"`
-	Rejected Rejected `json:"rejected"`
-	// Clipped counts stored traces that left the ADC's range, and ClippedFixed
-	// those of them in the fixed group of a t-test.
-	Clipped      int `json:"clipped"`
-	ClippedFixed int `json:"clipped_fixed"`
-}
-
-// Add adds other to t.
-func (t *Tally) Add(other Tally) {
-	t.Captured += other.Captured
-	t.Stored += other.Stored
-	t.Rejected.Trigger += other.Rejected.Trigger
-	t.Rejected.Link += other.Rejected.Link
-	t.Rejected.Ciphertext += other.Rejected.Ciphertext
-	t.Rejected.Scope += other.Rejected.Scope
-	t.Clipped += other.Clipped
-	t.ClippedFixed += other.ClippedFixed
+func isFault(err error) bool {
+	return errors.Is(err, ErrTrigger) || errors.Is(err, ErrLink) || errors.Is(err, ErrCiphertext) || errors.Is(err, ErrScope)
 }

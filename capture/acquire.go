@@ -1,0 +1,202 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+)
+
+// ErrBenchDown matches the error of an acquisition that gave up after MaxTries.
+var ErrBenchDown = errors.New("the bench keeps failing")
+
+const (
+	// MaxTries is the number of failures in a row after which acquisition gives up.
+	// With the back-off below that is about a minute: time enough to plug a cable in again.
+	MaxTries     = 20
+	firstBackOff = 5 * time.Millisecond
+	lastBackOff  = 6 * time.Second
+
+	// maxRun bounds the traces per arming, and so what one fault throws away.
+	maxRun = 1024
+
+	pilotTraces = 32
+	// pilotFill is the share of the range that a pilot may use. The rest is
+	// headroom for the rarer extremes of a long capture and for later builds.
+	pilotFill = 0.8
+)
+
+// Acquirer captures labelled traces from a bench, and rides out its faults.
+type Acquirer struct {
+	bench *Bench
+	log   *slog.Logger
+	// OnAttempt, if set, is told how each attempt went: err is nil or the fault.
+	OnAttempt func(err error)
+
+	window    Window
+	layout    Layout
+	maxTraces int
+	run       int // traces per arming; shrinks while faults are frequent
+}
+
+// NewAcquirer returns an acquirer for a bench whose target is running.
+func NewAcquirer(bench *Bench, log *slog.Logger) *Acquirer {
+	return &Acquirer{bench: bench, log: log}
+}
+
+// Prepare connects to the firmware, sets the window and returns the layout of job's traces.
+func (a *Acquirer) Prepare(ctx context.Context, job *Job, window Window) (Layout, error) {
+	a.window = window
+	err := a.persist(ctx, func() error {
+		if err := a.configure(ctx); err != nil {
+			return err
+		}
+		return a.bench.Target.Connect(ctx)
+	})
+	if err != nil {
+		return Layout{}, err
+	}
+	a.run = a.maxTraces
+	labelled := NewBatch(a.layout, 0)
+	job.Label(0, labelled)
+	return labelled.Layout, nil
+}
+
+func (a *Acquirer) configure(ctx context.Context) error {
+	layout, maxTraces, err := a.bench.Scope.Configure(ctx, a.window)
+	if err != nil {
+		return err
+	}
+	layout.SamplesPerCycle = 1 / (layout.Interval * a.bench.Info.CPUHz)
+	if a.bench.Info.Locked {
+		layout.SamplesPerCycle = math.Round(layout.SamplesPerCycle)
+	}
+	a.layout, a.maxTraces = layout, min(maxTraces, maxRun)
+	return nil
+}
+
+// Acquire resets into and fills it with the n traces of job from index first on.
+// After a fault nothing says which trace belongs to which encryption, so the whole
+// run is thrown away and done again. It returns the count of those, even on error.
+func (a *Acquirer) Acquire(ctx context.Context, job *Job, first, n int, into *Batch) (Rejected, error) {
+	spaced := *job
+	spaced.Spacing = max(job.Spacing, a.spacing())
+	into.Reset(a.layout, n)
+	job.Label(first, into)
+
+	var rejected Rejected
+	for done := 0; done < n; {
+		err := a.persist(ctx, func() error {
+			run := into.Slice(done, min(n, done+a.run))
+			err := a.attempt(ctx, &spaced, first+done, run)
+			if err != nil {
+				rejected.count(err, run.Len())
+				a.run = max(1, run.Len()/2)
+				return err
+			}
+			done += run.Len()
+			a.run = min(a.maxTraces, a.run+a.run/4+1)
+			return nil
+		})
+		if err != nil {
+			return rejected, err
+		}
+	}
+	return rejected, nil
+}
+
+// spacing lets the scope finish a window and re-arm, with 3% for a target clock that runs fast.
+func (a *Acquirer) spacing() time.Duration {
+	const rearm = 5 * time.Microsecond
+	return time.Duration(1.03*float64(a.layout.Samples)*a.layout.Interval*float64(time.Second)) + rearm
+}
+
+func (a *Acquirer) attempt(ctx context.Context, job *Job, first int, run *Batch) error {
+	for i := range run.Flags {
+		run.Flags[i] &^= Clipped
+	}
+	if err := a.bench.Scope.Arm(ctx, run.Len()); err != nil {
+		return err
+	}
+	if err := a.bench.Target.Encrypt(ctx, job, first, run.Ciphertext); err != nil {
+		return err
+	}
+	return a.bench.Scope.Fetch(ctx, run)
+}
+
+// persist repeats try, mending the bench in between, until it succeeds or fails with something other than a fault.
+func (a *Acquirer) persist(ctx context.Context, try func() error) error {
+	var fault error
+	for tries := range MaxTries {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		var err error
+		if fault != nil {
+			err = a.recover(ctx, fault, tries)
+		}
+		if err == nil {
+			err = try()
+		}
+		if err != nil && !isFault(err) {
+			return err
+		}
+		if a.OnAttempt != nil {
+			a.OnAttempt(err)
+		}
+		if err == nil {
+			return nil
+		}
+		fault = err
+		a.log.Warn("bench fault", "try", tries+1, "error", fault)
+	}
+	return fmt.Errorf("%w (%d tries): %w; run leakloop doctor", ErrBenchDown, MaxTries, fault)
+}
+
+// recover mends what fault points at and, when that has not helped, everything.
+func (a *Acquirer) recover(ctx context.Context, fault error, failures int) error {
+	if err := a.bench.Clock.Sleep(ctx, min(lastBackOff, firstBackOff<<(failures-1))); err != nil {
+		return err
+	}
+	stubborn := failures%3 == 0
+	if stubborn || errors.Is(fault, ErrScope) {
+		if err := a.configure(ctx); err != nil {
+			return err
+		}
+	}
+	if stubborn {
+		if err := a.bench.Flasher.Restart(ctx); err != nil {
+			return fmt.Errorf("%w: restart: %w", ErrLink, err)
+		}
+	}
+	return a.bench.Target.Connect(ctx)
+}
+
+// PickRange returns the smallest of the scope's ranges that holds a pilot capture of job with headroom.
+func (a *Acquirer) PickRange(ctx context.Context, job *Job, duration time.Duration) (volts float64, err error) {
+	ranges := a.bench.Scope.Ranges()
+	var pilot Batch
+	for _, volts := range ranges[:len(ranges)-1] {
+		if _, err := a.Prepare(ctx, job, Window{Duration: duration, Range: volts}); err != nil {
+			return 0, err
+		}
+		if _, err := a.Acquire(ctx, job, 0, pilotTraces, &pilot); err != nil {
+			return 0, err
+		}
+		if pilot.Tally().Clipped == 0 && pilot.Fill() <= pilotFill {
+			return volts, nil
+		}
+	}
+	return ranges[len(ranges)-1], nil
+}
+
+// Fill returns the share of the ADC's range that b's largest code reaches.
+func (b *Batch) Fill() float64 {
+	peak := 0
+	for _, code := range b.Codes {
+		peak = max(peak, int(code), -int(code))
+	}
+	return float64(peak) / math.MaxInt16
+}
