@@ -1,4 +1,6 @@
 PREFIX ?= /usr/local
+# The release, then the commit where there is one: 0.1.0+57.g1a2b3c4. It is also a Debian version.
+VERSION ?= 0.1.0$(shell git rev-list --count HEAD 2>/dev/null | sed 's/^/+/')$(shell git rev-parse --short HEAD 2>/dev/null | sed 's/^/.g/')
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 # Debian packages: what a campaign needs, and the independent programs that tests compare with.
@@ -8,7 +10,7 @@ TEST_PACKAGES := $(RUN_PACKAGES) gcc libc6-dev stm32flash python3-numpy python3-
 
 .PHONY: build test lint install
 build:
-	CGO_ENABLED=0 go build -o bin/leakloop ./cmd/leakloop
+	CGO_ENABLED=0 go build -ldflags '-X main.release=$(VERSION)' -o bin/leakloop ./cmd/leakloop
 
 test:
 	scripts/need $(TEST_PACKAGES)

@@ -6,6 +6,7 @@ func rootCommand(c *console) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "leakloop",
 		Short:         "Find the instructions that leak an AES key, change them, and measure what that bought",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
