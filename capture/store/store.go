@@ -1,0 +1,169 @@
+// Package store keeps a capture on disk as numbered segments, each a SET folder
+// that lands whole or not at all. tracefile.Open reads them back as one set.
+package store
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/capture/tracefile"
+)
+
+// DefaultSegmentBytes is what a crash loses at most: under a second of a fast capture.
+const DefaultSegmentBytes = 32 << 20
+
+// Options tune a Writer.
+type Options struct {
+	// SegmentBytes bounds a segment's arrays, though each holds at least one trace. 0 means DefaultSegmentBytes.
+	SegmentBytes int
+}
+
+// Writer appends to a folder of segments. It is for one goroutine, and the
+// caller keeps other processes out of the folder.
+type Writer struct {
+	dir          string
+	segmentBytes int
+	layout       capture.Layout // zero until there is a trace
+	segments     int
+	landed       capture.Tally
+	pending      capture.Tally // of the segment being written
+	segment      *tracefile.Writer
+	err          error
+}
+
+// Open creates dir or goes on after its last whole segment, discarding a half-written one.
+func Open(dir string, o Options) (*Writer, error) {
+	w := &Writer{dir: dir, segmentBytes: o.SegmentBytes}
+	if w.segmentBytes <= 0 {
+		w.segmentBytes = DefaultSegmentBytes
+	}
+	if err := w.resume(); err != nil {
+		return nil, fmt.Errorf("open trace store: %w", err)
+	}
+	return w, nil
+}
+
+func (w *Writer) resume() (err error) {
+	if err := tracefile.MakeFolder(w.dir); err != nil {
+		return err
+	}
+	if w.segments, err = tracefile.CountSegments(w.dir); err != nil {
+		return err
+	}
+	for i := range w.segments {
+		path := tracefile.SegmentPath(w.dir, i)
+		m, err := tracefile.ReadManifest(path)
+		if err != nil {
+			return err
+		}
+		if err := checkTally(m); err != nil {
+			return fmt.Errorf("%s is damaged: %w", path, err)
+		}
+		w.landed.Add(*m.Tally)
+	}
+	if w.landed.Stored > 0 {
+		set, err := tracefile.Open(w.dir, tracefile.Options{})
+		if err != nil {
+			return err
+		}
+		defer set.Close()
+		w.layout = set.Shape()
+	}
+	return tracefile.RemoveStaged(w.dir)
+}
+
+func checkTally(m *tracefile.Manifest) error {
+	if t := m.Tally; t == nil || t.Stored != m.Traces || t.Captured != t.Stored+t.Rejected.Total() {
+		return errors.New("the tally in set.json does not add up")
+	}
+	return nil
+}
+
+// Len returns the traces so far, which is the index of the next one.
+func (w *Writer) Len() int { return w.landed.Stored + w.pending.Stored }
+
+// Tally accounts for all that was appended, before and since Open. After an error it counts only what landed.
+func (w *Writer) Tally() capture.Tally {
+	tally := w.landed
+	tally.Add(w.pending)
+	return tally
+}
+
+// Layout returns that of the traces so far, which later ones must share. It is zero while there are none.
+func (w *Writer) Layout() capture.Layout { return w.layout }
+
+// Append stores b, which may be nil, and counts the traces rejected since the last call. It does not keep b.
+// An error, such as syscall.ENOSPC, drops the segment being written and ends the Writer: Open goes on from there.
+func (w *Writer) Append(b *capture.Batch, rejected capture.Rejected) error {
+	if w.err != nil {
+		return w.err
+	}
+	w.pending.Add(capture.Tally{Captured: rejected.Total(), Rejected: rejected})
+	if b == nil || b.Len() == 0 {
+		return nil
+	}
+	if w.Len() > 0 && b.Layout != w.layout {
+		return fmt.Errorf("%s holds traces of %+v, so it cannot take ones of %+v", w.dir, w.layout, b.Layout)
+	}
+	w.layout = b.Layout
+	capacity := max(1, w.segmentBytes/tracefile.TraceBytes(w.layout))
+	for at := 0; at < b.Len(); {
+		part := b.Slice(at, min(b.Len(), at+capacity-w.pending.Stored))
+		if err := w.write(part); err != nil {
+			return w.fail(err)
+		}
+		if at += part.Len(); w.pending.Stored == capacity {
+			if err := w.Flush(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *Writer) write(b *capture.Batch) (err error) {
+	if w.segment == nil {
+		if w.segment, err = tracefile.Create(tracefile.SegmentPath(w.dir, w.segments), w.layout); err != nil {
+			return err
+		}
+	}
+	w.pending.Captured += b.Len()
+	w.pending.Stored += b.Len()
+	for _, flags := range b.Flags {
+		if flags&capture.Clipped != 0 {
+			w.pending.Clipped++
+			if flags&capture.Fixed != 0 {
+				w.pending.ClippedFixed++
+			}
+		}
+	}
+	return w.segment.Append(b)
+}
+
+// Flush lands what is pending as a segment, however short. Rejections alone make a segment of no traces.
+func (w *Writer) Flush() error {
+	if w.err != nil || w.pending.Captured == 0 {
+		return w.err
+	}
+	if err := w.write(capture.NewBatch(w.layout, 0)); err != nil {
+		return w.fail(err)
+	}
+	if err := w.segment.Commit(&w.pending); err != nil {
+		return w.fail(err)
+	}
+	w.landed.Add(w.pending)
+	w.segments, w.segment, w.pending = w.segments+1, nil, capture.Tally{}
+	return nil
+}
+
+// Close flushes. It is harmless to call again.
+func (w *Writer) Close() error { return w.Flush() }
+
+func (w *Writer) fail(err error) error {
+	if w.segment != nil {
+		w.segment.Discard()
+	}
+	w.segment, w.pending, w.err = nil, capture.Tally{}, err
+	return err
+}

@@ -1,0 +1,242 @@
+package tracefile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"sort"
+)
+
+// pieceBytes bounds the scratch memory of one read, unless a single row is larger.
+const pieceBytes = 1 << 20
+
+// window is a rectangle of an array.
+type window struct{ row, rows, col, cols int }
+
+// array is a table of numbers that stays in its file until a window of it is
+// asked for. Every format is opened into arrays, with a row for each trace.
+type array struct {
+	name string // for messages
+	dtype
+	rows, cols int
+	// read fills dst, row after row, with a window that lies within the array
+	// and is not empty. It may be called from several goroutines.
+	read func(w window, dst []byte) error
+}
+
+// readRows fills dst with n whole rows.
+func (a *array) readRows(first, n int, dst []byte) error {
+	if n == 0 || a.cols == 0 {
+		return nil
+	}
+	return a.read(window{first, n, 0, a.cols}, dst)
+}
+
+// readAs fills dst with a window of a, converted to T.
+func readAs[T number](a *array, w window, dst []T) error {
+	step := max(1, pieceBytes/(w.cols*a.size))
+	raw := aligned(min(step, w.rows) * w.cols * a.size)
+	for at := 0; at < w.rows; at += step {
+		n := min(step, w.rows-at)
+		piece := raw[:n*w.cols*a.size]
+		if err := a.read(window{w.row + at, n, w.col, w.cols}, piece); err != nil {
+			return err
+		}
+		decode(dst[at*w.cols:], a.dtype, piece)
+	}
+	return nil
+}
+
+// blob is a run of bytes: a file, or a member of an archive. It is opened anew
+// for each read, so that a set of many thousand files holds no descriptor.
+type blob struct {
+	name string
+	size int64
+	open func() (r io.ReaderAt, done func(), err error)
+}
+
+func fileBlob(path string) (blob, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return blob{}, err
+	}
+	if !info.Mode().IsRegular() {
+		return blob{}, fmt.Errorf("%s is not a regular file", path)
+	}
+	return blob{path, info.Size(), func() (io.ReaderAt, func(), error) {
+		file, err := os.Open(path)
+		return file, func() { file.Close() }, err
+	}}, nil
+}
+
+// stream passes the blob to use, from its start.
+func (b blob) stream(use func(*io.SectionReader) error) error {
+	r, done, err := b.open()
+	if err != nil {
+		return err
+	}
+	defer done()
+	return use(io.NewSectionReader(r, 0, b.size))
+}
+
+func (b blob) readAt(r io.ReaderAt, dst []byte, offset int64) error {
+	n, err := r.ReadAt(dst, offset)
+	switch {
+	case n == len(dst):
+		return nil
+	case errors.Is(err, io.EOF):
+		return fmt.Errorf("%s has become shorter since it was opened", b.name)
+	}
+	return err
+}
+
+// strided returns the array whose rows start in b at offset and every stride bytes after it.
+func strided(b blob, d dtype, rows, cols int, offset int64, stride int) *array {
+	return &array{b.name, d, rows, cols, func(w window, dst []byte) error {
+		r, done, err := b.open()
+		if err != nil {
+			return err
+		}
+		defer done()
+		start, width := offset+int64(w.row)*int64(stride)+int64(w.col*d.size), w.cols*d.size
+		if width == stride {
+			return b.readAt(r, dst, start)
+		}
+		// Reading through a gap of under a page costs less than another system call.
+		step := 1
+		if stride-width < 4096 {
+			step = max(1, pieceBytes/stride)
+		}
+		piece := make([]byte, (min(step, w.rows)-1)*stride+width)
+		for at := 0; at < w.rows; at += step {
+			n := min(step, w.rows-at)
+			if err := b.readAt(r, piece[:(n-1)*stride+width], start+int64(at)*int64(stride)); err != nil {
+				return err
+			}
+			for i := range n {
+				copy(dst[(at+i)*width:][:width], piece[i*stride:])
+			}
+		}
+		return nil
+	}}
+}
+
+// inMemory returns an array over data.
+func inMemory(name string, d dtype, cols int, data []byte) *array {
+	return &array{name, d, len(data) / (cols * d.size), cols, func(w window, dst []byte) error {
+		width := w.cols * d.size
+		for i := range w.rows {
+			copy(dst[i*width:][:width], data[((w.row+i)*cols+w.col)*d.size:])
+		}
+		return nil
+	}}
+}
+
+// crop returns a view of one window of a.
+func (a *array) crop(to window) *array {
+	return &array{a.name, a.dtype, to.rows, to.cols, func(w window, dst []byte) error {
+		return a.read(window{to.row + w.row, w.rows, to.col + w.col, w.cols}, dst)
+	}}
+}
+
+// head returns a view of the first n rows.
+func (a *array) head(n int) *array { return a.crop(window{0, n, 0, a.cols}) }
+
+// repeated returns a view that has a's first row n times.
+func (a *array) repeated(n int) *array {
+	return &array{a.name, a.dtype, n, a.cols, func(w window, dst []byte) error {
+		width := w.cols * a.size
+		err := a.read(window{0, 1, w.col, w.cols}, dst[:width])
+		for i := 1; i < w.rows; i++ {
+			copy(dst[i*width:], dst[:width])
+		}
+		return err
+	}}
+}
+
+// swapped returns a view of an array that is stored big-endian.
+func (a *array) swapped() *array {
+	return &array{a.name, a.dtype, a.rows, a.cols, func(w window, dst []byte) error {
+		err := a.read(w, dst)
+		swapBytes(dst, a.size)
+		return err
+	}}
+}
+
+// transposed returns a view with rows and columns exchanged.
+func (a *array) transposed() *array {
+	return &array{a.name, a.dtype, a.cols, a.rows, func(w window, dst []byte) error {
+		step := max(1, pieceBytes/(w.rows*a.size))
+		raw := aligned(min(step, w.cols) * w.rows * a.size)
+		for at := 0; at < w.cols; at += step {
+			n := min(step, w.cols-at)
+			piece := raw[:n*w.rows*a.size]
+			if err := a.read(window{w.col + at, n, w.row, w.rows}, piece); err != nil {
+				return err
+			}
+			switch out := dst[at*a.size:]; a.size {
+			case 1:
+				transpose[uint8](out, w.cols, piece, w.rows)
+			case 2:
+				transpose[uint16](out, w.cols, piece, w.rows)
+			case 4:
+				transpose[uint32](out, w.cols, piece, w.rows)
+			default:
+				transpose[uint64](out, w.cols, piece, w.rows)
+			}
+		}
+		return nil
+	}}
+}
+
+func transpose[T number](dst []byte, dstCols int, src []byte, srcCols int) {
+	out, in := viewAs[T](dst), viewAs[T](src)
+	for i := range srcCols {
+		row := out[i*dstCols:][:len(in)/srcCols]
+		for j := range row {
+			row[j] = in[j*srcCols+i]
+		}
+	}
+}
+
+// wholeNumbers returns a view of a as T, which fails on reading a value that is not a whole number from 0 to most.
+func wholeNumbers[T uint8 | uint16](a *array, most T) *array {
+	d := dtype{'u', len(bytesOf([]T{0}))}
+	return &array{a.name, d, a.rows, a.cols, func(w window, dst []byte) error {
+		values := make([]float64, w.rows*w.cols)
+		if err := readAs(a, w, values); err != nil {
+			return err
+		}
+		for i, v := range values {
+			if !(v >= 0 && v <= float64(most) && v == math.Trunc(v)) {
+				return badf("%s: row %d holds a value that is not a whole number from 0 to %d", a.name, w.row+i/w.cols, most)
+			}
+		}
+		cast(viewAs[T](dst), values)
+		return nil
+	}}
+}
+
+// stacked returns the rows of parts, which are alike in type and width, one after another.
+func stacked(parts []*array) *array {
+	ends, rows := make([]int, len(parts)), 0
+	for i, p := range parts {
+		rows += p.rows
+		ends[i] = rows
+	}
+	first := parts[0]
+	return &array{first.name, first.dtype, rows, first.cols, func(w window, dst []byte) error {
+		for w.rows > 0 {
+			i := sort.SearchInts(ends, w.row+1)
+			n := min(w.rows, ends[i]-w.row)
+			size := n * w.cols * first.size
+			if err := parts[i].read(window{w.row - (ends[i] - parts[i].rows), n, w.col, w.cols}, dst[:size]); err != nil {
+				return err
+			}
+			w.row, w.rows, dst = w.row+n, w.rows-n, dst[size:]
+		}
+		return nil
+	}}
+}

@@ -1,0 +1,270 @@
+// Package tracefile opens the traces that people have, as a capture.Set, and
+// writes them for other tools. Samples stay on disk until they are read.
+// docs/formats.md describes the formats and their limits.
+package tracefile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Limits on a set. One trace must fit in memory several times over.
+const (
+	MaxSamples = 1 << 24
+	MaxTraces  = 1<<31 - 1
+)
+
+// The fields that a capture.Batch has a place for, named as their files in a SET are.
+const (
+	fieldPlaintext  = "plaintext"
+	fieldCiphertext = "ciphertext"
+	fieldKey        = "key"
+	fieldGroup      = "group" // 0 fixed, 1 random
+	fieldCopy       = "copy"
+	fieldClipped    = "clipped"
+)
+
+func batchFields() []string {
+	return []string{fieldPlaintext, fieldCiphertext, fieldKey, fieldGroup, fieldCopy, fieldClipped}
+}
+
+// File is an open set of traces. It implements capture.Set.
+type File struct {
+	// Format names the container, for people.
+	Format string
+	// Notes are choices made in reading it, which the user should hear of.
+	Notes []string
+	// Unread names what the container holds and leakloop does not read.
+	Unread []string
+
+	traces *array
+	fields map[string]*array // a row for each trace
+	scale  Scale
+	// overRange gives the values that stand in for -Inf and +Inf, in a format that marks clipping so.
+	overRange func() (low, high float64, err error)
+	// numbered says that the traces' own numbers run without a gap from the first, so that a longer list still lines up.
+	numbered bool
+	closers  []io.Closer
+}
+
+// Scale ties samples to time and voltage. A zero means unknown.
+type Scale struct {
+	Interval        float64 `json:"interval_seconds"`
+	SamplesPerCycle float64 `json:"samples_per_cpu_cycle"`
+	VoltsPerCode    float64 `json:"volts_per_code"`
+}
+
+func scaleOf(l capture.Layout) Scale { return Scale{l.Interval, l.SamplesPerCycle, l.VoltsPerCode} }
+
+func newFile(format string, traces *array) *File {
+	return &File{Format: format, traces: traces, fields: map[string]*array{}}
+}
+
+func badf(format string, args ...any) error {
+	return capture.BadInput(fmt.Errorf(format, args...))
+}
+
+// Close releases what the file holds open.
+func (f *File) Close() error {
+	var err error
+	for _, c := range slices.Backward(f.closers) {
+		err = errors.Join(err, c.Close())
+	}
+	f.closers = nil
+	return err
+}
+
+// Len implements capture.Set.
+func (f *File) Len() int { return f.traces.rows }
+
+// Shape implements capture.Set.
+func (f *File) Shape() capture.Layout {
+	return capture.Layout{
+		Samples:         f.traces.cols,
+		Float:           !f.traces.fitsCodes(),
+		HasPlaintext:    f.fields[fieldPlaintext] != nil,
+		HasCiphertext:   f.fields[fieldCiphertext] != nil,
+		HasKey:          f.fields[fieldKey] != nil,
+		HasGroup:        f.fields[fieldGroup] != nil,
+		HasCopy:         f.fields[fieldCopy] != nil,
+		Interval:        f.scale.Interval,
+		SamplesPerCycle: f.scale.SamplesPerCycle,
+		VoltsPerCode:    f.scale.VoltsPerCode,
+	}
+}
+
+// Read implements capture.Set.
+func (f *File) Read(first, n int, into *capture.Batch) error {
+	if err := capture.CheckRange(f, first, n); err != nil {
+		return err
+	}
+	into.Reset(f.Shape(), n)
+	if n == 0 {
+		return nil
+	}
+	if err := f.readLabels(first, into); err != nil {
+		return err
+	}
+	all := window{first, n, 0, f.traces.cols}
+	var err error
+	switch {
+	case f.traces.dtype == dtype{'i', 2}:
+		return f.traces.read(all, bytesOf(into.Codes))
+	case !into.Float:
+		return readAs(f.traces, all, into.Codes)
+	case f.traces.dtype == dtype{'f', 8}:
+		err = f.traces.read(all, bytesOf(into.Values))
+	default:
+		err = readAs(f.traces, all, into.Values)
+	}
+	if err != nil {
+		return err
+	}
+	return f.checkValues(first, into)
+}
+
+// checkValues replaces the marks of over-range samples, and refuses what would spoil every statistic.
+func (f *File) checkValues(first int, b *capture.Batch) error {
+	limit := math.MaxFloat64
+	if f.traces.kind != 'f' {
+		limit = 1<<53 - 1
+	}
+	for i, v := range b.Values {
+		if math.Abs(v) <= limit {
+			continue
+		}
+		trace, sample := first+i/b.Samples, i%b.Samples
+		switch {
+		case f.traces.kind != 'f':
+			return badf("%s: sample %d of trace %d is beyond 2^53, where float64 loses digits", f.traces.name, sample, trace)
+		case f.overRange == nil || math.IsNaN(v):
+			return badf("%s: sample %d of trace %d is %v: mend it, or leave it out with --samples or --traces",
+				f.traces.name, sample, trace, v)
+		}
+		low, high, err := f.overRange()
+		if err != nil {
+			return err
+		}
+		b.Values[i] = min(max(v, low), high)
+		b.Flags[i/b.Samples] |= capture.Clipped
+	}
+	return nil
+}
+
+func (f *File) readLabels(first int, b *capture.Batch) error {
+	group, clipped := make([]byte, b.Len()), make([]byte, b.Len())
+	places := [][]byte{bytesOf(b.Plaintext), bytesOf(b.Ciphertext), bytesOf(b.Key), group, bytesOf(b.Copy), clipped}
+	for i, name := range batchFields() {
+		if a := f.fields[name]; a == nil {
+			clear(places[i])
+		} else if err := a.readRows(first, b.Len(), places[i]); err != nil {
+			return err
+		}
+	}
+	for i := range b.Flags {
+		if b.HasGroup && group[i] == 0 {
+			b.Flags[i] |= capture.Fixed
+		}
+		if clipped[i] != 0 {
+			b.Flags[i] |= capture.Clipped
+		}
+	}
+	return nil
+}
+
+// attach makes a the named field, once it is known to have a row of the right kind for each trace.
+func (f *File) attach(name string, a *array) error {
+	a, err := asField(name, a, f.Len())
+	if err != nil {
+		return err
+	}
+	if a.rows != f.Len() {
+		return fmt.Errorf("%s has %d rows and %s has %d traces: they must agree", a.name, a.rows, f.traces.name, f.Len())
+	}
+	f.fields[name] = a
+	return nil
+}
+
+// asField gives a the shape and type that the named field has in a set of n traces.
+func asField(name string, a *array, n int) (*array, error) {
+	switch name {
+	case fieldPlaintext, fieldCiphertext, fieldKey:
+		if a.cols != 16 {
+			return nil, fmt.Errorf("%s is %d x %d, and AES-128 has 16 bytes of %s for each trace", a.name, a.rows, a.cols, name)
+		}
+		if a.size == 1 { // Java and MATLAB users save bytes as signed
+			a = &array{a.name, dtype{'u', 1}, a.rows, a.cols, a.read}
+		} else {
+			a = wholeNumbers[uint8](a, math.MaxUint8)
+		}
+		if name == fieldKey && a.rows == 1 {
+			a = a.repeated(n)
+		}
+		return a, nil
+	}
+	single := slices.Contains(batchFields(), name)
+	if a.rows == 1 && (single || n != 1) {
+		a = a.transposed()
+	}
+	switch {
+	case !single:
+		return a, nil
+	case a.cols != 1:
+		return nil, fmt.Errorf("%s is %d x %d, and %s is one number for each trace", a.name, a.rows, a.cols, name)
+	case name == fieldCopy:
+		return wholeNumbers[uint16](a, math.MaxUint16), nil
+	}
+	return wholeNumbers[uint8](a, 1), nil
+}
+
+// fieldNames lists the fields: those of a batch first, then the others by name.
+func (f *File) fieldNames() []string {
+	names := slices.DeleteFunc(batchFields(), func(name string) bool { return f.fields[name] == nil })
+	for _, name := range slices.Sorted(maps.Keys(f.fields)) {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// join returns the traces of parts one after another. A field that some part lacks is left unread.
+func join(format string, parts []*File) (*File, error) {
+	first := parts[0]
+	var traces []*array
+	for _, p := range parts {
+		if p.traces.cols != first.traces.cols || p.traces.dtype != first.traces.dtype {
+			return nil, fmt.Errorf("%s has traces of %d %s samples and %s of %d %s: open them one at a time",
+				first.traces.name, first.traces.cols, first.traces.dtype, p.traces.name, p.traces.cols, p.traces.dtype)
+		}
+		if p.scale != first.scale {
+			return nil, fmt.Errorf("%s and %s differ in sample interval or range: open them one at a time", first.traces.name, p.traces.name)
+		}
+		traces = append(traces, p.traces)
+	}
+	f := newFile(format, stacked(traces))
+	f.scale = first.scale
+	columns := map[string][]*array{}
+	for _, p := range parts {
+		f.Notes, f.Unread = append(f.Notes, p.Notes...), append(f.Unread, p.Unread...)
+		for name, a := range p.fields {
+			if like := first.fields[name]; like == nil || like.dtype == a.dtype && like.cols == a.cols {
+				columns[name] = append(columns[name], a)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(columns)) {
+		if len(columns[name]) == len(parts) {
+			f.fields[name] = stacked(columns[name])
+		} else {
+			f.Unread = append(f.Unread, name+" (only some of the traces have it)")
+		}
+	}
+	return f, nil
+}

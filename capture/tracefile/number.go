@@ -1,0 +1,105 @@
+//go:build !(mips || mips64 || ppc64 || s390x)
+
+package tracefile
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"unsafe"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+// dtype is a type of number, named as NumPy does: kind 'i', 'u' or 'f', and a size in bytes.
+// In memory it is always little-endian, as is every host that builds this file.
+type dtype struct {
+	kind byte
+	size int
+}
+
+func (d dtype) String() string {
+	return fmt.Sprint(map[byte]string{'i': "int", 'u': "uint", 'f': "float"}[d.kind], 8*d.size)
+}
+
+func (d dtype) valid() bool {
+	wide := d.size == 2 || d.size == 4 || d.size == 8
+	return d.kind == 'f' && wide || (d.kind == 'i' || d.kind == 'u') && (wide || d.size == 1)
+}
+
+// fitsCodes reports whether every value of the type is an int16.
+func (d dtype) fitsCodes() bool { return d.size == 1 || d == dtype{'i', 2} }
+
+type number interface {
+	int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64 | float32 | float64
+}
+
+// bytesOf returns the memory of s.
+func bytesOf[T number | capture.Block](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(*new(T))))
+}
+
+// viewAs is the inverse of bytesOf. Raw must be aligned for T.
+func viewAs[T number](raw []byte) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(raw))), len(raw)/int(unsafe.Sizeof(*new(T))))
+}
+
+// aligned returns n bytes that viewAs can take as any type.
+func aligned(n int) []byte { return bytesOf(make([]uint64, (n+7)/8))[:n] }
+
+func cast[To, From number](dst []To, src []From) {
+	for i, v := range src {
+		dst[i] = To(v)
+	}
+}
+
+// decode converts raw numbers of type d into dst.
+func decode[T number](dst []T, d dtype, raw []byte) {
+	switch d {
+	case dtype{'i', 1}:
+		cast(dst, viewAs[int8](raw))
+	case dtype{'u', 1}:
+		cast(dst, raw)
+	case dtype{'i', 2}:
+		cast(dst, viewAs[int16](raw))
+	case dtype{'u', 2}:
+		cast(dst, viewAs[uint16](raw))
+	case dtype{'i', 4}:
+		cast(dst, viewAs[int32](raw))
+	case dtype{'u', 4}:
+		cast(dst, viewAs[uint32](raw))
+	case dtype{'i', 8}:
+		cast(dst, viewAs[int64](raw))
+	case dtype{'u', 8}:
+		cast(dst, viewAs[uint64](raw))
+	case dtype{'f', 2}:
+		for i, bits := range viewAs[uint16](raw) {
+			dst[i] = T(halfFloat(bits))
+		}
+	case dtype{'f', 4}:
+		cast(dst, viewAs[float32](raw))
+	case dtype{'f', 8}:
+		cast(dst, viewAs[float64](raw))
+	}
+}
+
+// halfFloat returns the value of an IEEE 754 binary16.
+func halfFloat(bits uint16) float64 {
+	sign, exponent, fraction := 1-2*float64(bits>>15), int(bits>>10&31), float64(bits&1023)
+	switch {
+	case exponent == 0:
+		return sign * math.Ldexp(fraction, -24)
+	case exponent < 31:
+		return sign * math.Ldexp(1024+fraction, exponent-25)
+	case fraction == 0:
+		return math.Inf(int(sign))
+	}
+	return math.NaN()
+}
+
+// swapBytes reverses the byte order of each number in raw.
+func swapBytes(raw []byte, size int) {
+	for one := range slices.Chunk(raw, size) {
+		slices.Reverse(one)
+	}
+}

@@ -1,0 +1,201 @@
+package tracefile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Options add to what a set holds, or choose a part of it. The zero value takes it as it is.
+type Options struct {
+	// Key is the key of every trace.
+	Key *capture.Block
+	// Plaintexts, Ciphertexts and Keys name .npy or hex text files. They replace what the set has.
+	Plaintexts, Ciphertexts, Keys string
+	// Traces and Samples count from 0 in the whole set.
+	Traces, Samples Range
+	// Group chooses between an ASCAD file's "profiling" and "attack" traces.
+	Group string
+	// Channel chooses a channel of a PicoScope export: "A", "B" and so on.
+	Channel string
+	// SamplesPerCycle is the samples in a CPU cycle, for a set that does not say.
+	SamplesPerCycle float64
+}
+
+// Range is From up to but excluding To, where a To of 0 means the end. It is a command-line flag's value too.
+type Range struct{ From, To int }
+
+// Set parses A:B, where either number may be left out.
+func (r *Range) Set(text string) error {
+	from, to, ok := strings.Cut(text, ":")
+	var ends [2]int
+	for i, word := range []string{from, to} {
+		if word = strings.TrimSpace(word); word != "" {
+			n, err := strconv.ParseUint(word, 10, 62)
+			ends[i], ok = int(n), ok && err == nil && (i == 0 || int(n) > ends[0])
+		}
+	}
+	if !ok {
+		return errors.New("want A:B, from A up to but excluding B and counting from 0, such as 100:600, :500 or 500:")
+	}
+	*r = Range{ends[0], ends[1]}
+	return nil
+}
+
+func (r *Range) String() string {
+	switch {
+	case *r == Range{}:
+		return ""
+	case r.To == 0:
+		return fmt.Sprintf("%d:", r.From)
+	}
+	return fmt.Sprintf("%d:%d", r.From, r.To)
+}
+
+// Type names the flag's value in help.
+func (*Range) Type() string { return "A:B" }
+
+// within returns the start and length of the range among n things.
+func (r *Range) within(n int, things string) (from, length int, err error) {
+	to := r.To
+	if to == 0 {
+		to = n
+	}
+	if r.From < 0 || r.From >= to || to > n {
+		return 0, 0, fmt.Errorf("--%s %s does not lie within the set's %d %s", things, r, n, things)
+	}
+	return r.From, to - r.From, nil
+}
+
+// Open opens the file or folder at path, whose format it tells by itself. Its errors match capture.ErrInput.
+func Open(path string, o Options) (*File, error) {
+	r := &reader{Options: o, npy: newNPYParser()}
+	f, err := r.open(path)
+	if err == nil {
+		err = r.finish(f)
+	}
+	if err != nil {
+		(&File{closers: r.closers}).Close()
+		return nil, capture.BadInput(err)
+	}
+	f.closers = r.closers
+	return f, nil
+}
+
+// reader is the state of one Open.
+type reader struct {
+	Options
+	npy     *npyParser
+	closers []io.Closer
+}
+
+func (r *reader) open(path string) (*File, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if info.IsDir() {
+		return r.openFolder(path)
+	}
+	t, err := folderTree(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	return r.openArrays(t, filepath.Base(path))
+}
+
+func (r *reader) openFolder(dir string) (*File, error) {
+	if inner := filepath.Join(dir, "segments"); isFolder(inner) {
+		return r.openSegments(inner)
+	}
+	if isFolder(filepath.Join(dir, "cycles")) {
+		return nil, fmt.Errorf("%s is a whole campaign: name one of its cycles, such as %s", dir, filepath.Join(dir, "cycles", "000"))
+	}
+	t, err := folderTree(dir)
+	if err != nil {
+		return nil, err
+	}
+	if len(t.withExtension(".npy")) > 0 {
+		return r.openArrays(t, "")
+	}
+	return r.openSegments(dir)
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// finish checks the limits and applies the options that every format takes.
+func (r *reader) finish(f *File) error {
+	switch t := f.traces; {
+	case t.rows == 0 || t.cols == 0:
+		return fmt.Errorf("%s holds no samples", t.name)
+	case t.cols > MaxSamples || t.rows > MaxTraces:
+		return fmt.Errorf("%s has %d traces of %d samples, and the limit is %d traces of %d", t.name, t.rows, t.cols, MaxTraces, MaxSamples)
+	case !(r.SamplesPerCycle >= 0 && r.SamplesPerCycle <= math.MaxInt32):
+		return errors.New("--samples-per-cycle must be a positive number")
+	case r.Key != nil && r.Keys != "":
+		return errors.New("give --key or --keys, not both")
+	}
+	var w window
+	var err error
+	if w.row, w.rows, err = r.Traces.within(f.Len(), "traces"); err != nil {
+		return err
+	}
+	if w.col, w.cols, err = r.Samples.within(f.traces.cols, "samples"); err != nil {
+		return err
+	}
+	if r.Key != nil {
+		key := *r.Key
+		f.fields[fieldKey] = inMemory("--key", dtype{'u', 1}, len(key), key[:]).repeated(f.Len())
+	}
+	for i, path := range []string{r.Plaintexts, r.Ciphertexts, r.Keys} {
+		if path != "" {
+			if err := r.attachList(f, batchFields()[i], path); err != nil {
+				return err
+			}
+		}
+	}
+	if r.SamplesPerCycle > 0 {
+		f.scale.SamplesPerCycle = r.SamplesPerCycle
+	}
+	f.traces = f.traces.crop(w)
+	for name, a := range f.fields {
+		f.fields[name] = a.crop(window{w.row, w.rows, 0, a.cols})
+	}
+	return nil
+}
+
+// attachList reads a field from a file of its own.
+func (r *reader) attachList(f *File, name, path string) error {
+	b, err := fileBlob(path)
+	if err != nil {
+		return err
+	}
+	a, err := r.npy.open(b)
+	if err != nil {
+		return err
+	}
+	if a, err = asField(name, a, f.Len()); err != nil {
+		return err
+	}
+	switch {
+	case a.rows == f.Len():
+	case r.Traces.To > 0 && r.Traces.To <= a.rows:
+	case a.rows > f.Len() && f.numbered:
+		f.Notes = append(f.Notes, fmt.Sprintf("%s has %d entries; the %d numbered traces take the first of them", path, a.rows, f.Len()))
+	default:
+		return fmt.Errorf("%s has %d entries and the set has %d traces: if both start at the same trace, say so with --traces 0:%d",
+			path, a.rows, f.Len(), min(a.rows, f.Len()))
+	}
+	f.fields[name] = a
+	return nil
+}

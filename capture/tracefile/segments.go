@@ -1,0 +1,138 @@
+package tracefile
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Format is the version of the SET folders that we write.
+const Format = 1
+
+const (
+	tracesFile   = "traces.npy"
+	manifestFile = "set.json"
+	// maxManifest bounds set.json, in bytes.
+	maxManifest = 1 << 20
+)
+
+// Manifest is set.json, which every SET folder that we write has beside its arrays.
+type Manifest struct {
+	Format  int `json:"format"`
+	Traces  int `json:"traces"`
+	Samples int `json:"samples"`
+	Scale
+	Arrays []ManifestArray `json:"arrays"`
+	// Tally accounts for the capture of a segment.
+	Tally *capture.Tally `json:"tally,omitempty"`
+}
+
+// ManifestArray describes one .npy file.
+type ManifestArray struct {
+	File    string `json:"file"`
+	Type    string `json:"type"`
+	Columns int    `json:"columns"`
+	// CRC32 covers the numbers without the header: zlib.crc32(numpy.load(File)).
+	CRC32 uint32 `json:"crc32"`
+}
+
+// ReadManifest reads the set.json in dir, and refuses a newer format.
+func ReadManifest(dir string) (*Manifest, error) {
+	b, err := fileBlob(filepath.Join(dir, manifestFile))
+	if err != nil {
+		return nil, err
+	}
+	return parseManifest(b)
+}
+
+func parseManifest(b blob) (*Manifest, error) {
+	var m Manifest
+	err := b.stream(func(r *io.SectionReader) error { return json.NewDecoder(io.LimitReader(r, maxManifest)).Decode(&m) })
+	switch {
+	case m.Format > Format: // whether or not the rest of it parsed
+		return nil, badf("%s has format %d, and this leakloop reads up to format %d: upgrade leakloop", b.name, m.Format, Format)
+	case err != nil:
+		return nil, fmt.Errorf("%s is damaged: %w", b.name, err)
+	case m.Format < 1 || m.Traces < 0 || m.Samples < 0 || min(m.Interval, m.SamplesPerCycle, m.VoltsPerCode) < 0:
+		return nil, fmt.Errorf("%s is damaged: it has no format number, or a negative size", b.name)
+	}
+	return &m, nil
+}
+
+// applyManifest takes the scale from set.json, which must agree with the arrays.
+func (f *File) applyManifest(t *tree) error {
+	b, err := t.blob(manifestFile)
+	if err != nil {
+		return err
+	}
+	m, err := parseManifest(b)
+	if err != nil {
+		return err
+	}
+	if m.Traces != f.Len() || m.Samples != f.traces.cols {
+		return fmt.Errorf("%s counts %d traces of %d samples and %s has %d of %d: if you changed the arrays, remove %s",
+			b.name, m.Traces, m.Samples, tracesFile, f.Len(), f.traces.cols, manifestFile)
+	}
+	f.scale = m.Scale
+	return nil
+}
+
+// SegmentPath returns the folder of a numbered segment in dir.
+func SegmentPath(dir string, number int) string {
+	return filepath.Join(dir, fmt.Sprintf("%06d", number))
+}
+
+// SegmentNumbers lists the segments in dir, ascending.
+func SegmentNumbers(dir string) ([]int, error) {
+	entries, err := os.ReadDir(dir)
+	var numbers []int
+	for _, e := range entries {
+		if n, err := strconv.Atoi(e.Name()); err == nil && n >= 0 && e.Name() == SegmentPath("", n) {
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, err
+}
+
+// CountSegments returns the number of segments in dir, and fails if one is missing among them.
+func CountSegments(dir string) (int, error) {
+	numbers, err := SegmentNumbers(dir)
+	for i, n := range numbers {
+		if n != i {
+			return 0, badf("segment %s is missing: restore it, or move the later ones away", SegmentPath(dir, i))
+		}
+	}
+	return len(numbers), err
+}
+
+func (r *reader) openSegments(dir string) (*File, error) {
+	count, err := CountSegments(dir)
+	if err != nil {
+		return nil, err
+	}
+	var parts []*File
+	for i := range count {
+		t, err := folderTree(SegmentPath(dir, i))
+		if err != nil {
+			return nil, err
+		}
+		part, err := r.openArrays(t, tracesFile)
+		if err != nil {
+			return nil, err
+		}
+		if part.Len() > 0 { // a segment may only account for rejected traces
+			parts = append(parts, part)
+		}
+	}
+	if len(parts) == 0 {
+		return nil, fmt.Errorf("%s holds no traces", dir)
+	}
+	return join("leakloop segments", parts)
+}
