@@ -1,0 +1,156 @@
+package kernel
+
+import "math"
+
+// The functions in this file work element by element over len(dst) values; dst may
+// be one of the inputs. The assembly takes whole vectors and the Go twin the rest.
+
+// MulAdd sets dst to a*b + c.
+func MulAdd(dst, a, b, c []float32) {
+	a, b, c = a[:len(dst)], b[:len(dst)], c[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		mulAddAVX2(dst[:n], a, b, c)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i]*b[i] + c[i]
+	}
+}
+
+// AddScaled sets dst to a + scale*b.
+func AddScaled(dst, a, b []float32, scale float32) {
+	a, b = a[:len(dst)], b[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		addScaledAVX2(dst[:n], a, b, scale)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] + scale*b[i]
+	}
+}
+
+// Scale sets dst to scale*x.
+func Scale(dst, x []float32, scale float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		scaleAVX2(dst[:n], x, scale)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = scale * x[i]
+	}
+}
+
+// Exp sets dst to e^x, for x up to 88, to five digits or more. Below -60 it
+// gives e^-60, which keeps later products clear of the slow subnormal numbers.
+func Exp(dst, x []float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		expAVX2(dst[:n], x)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = float32(math.Exp(float64(max(x[i], -60))))
+	}
+}
+
+// ReLU sets dst to max(x, 0).
+func ReLU(dst, x []float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		reluAVX2(dst[:n], x)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = max(x[i], 0)
+	}
+}
+
+// ReLUSlope sets dst to grad times ReLU's slope where its output was y.
+func ReLUSlope(dst, grad, y []float32) {
+	grad, y = grad[:len(dst)], y[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		reluSlopeAVX2(dst[:n], grad, y)
+	}
+	for i := n; i < len(dst); i++ {
+		if y[i] > 0 {
+			dst[i] = grad[i]
+		} else {
+			dst[i] = 0
+		}
+	}
+}
+
+// SELU is seluScale*x above zero, and falls towards -seluDepth below.
+const seluScale, seluDepth = 1.0507009873554805, 1.7580993408473766
+
+// SELU sets dst to the scaled exponential linear unit of x.
+func SELU(dst, x []float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		seluAVX2(dst[:n], x)
+	}
+	for i := n; i < len(dst); i++ {
+		if x[i] < 0 {
+			dst[i] = float32(seluDepth * (math.Exp(float64(x[i])) - 1))
+		} else {
+			dst[i] = seluScale * x[i]
+		}
+	}
+}
+
+// SELUSlope sets dst to grad times SELU's slope where its output was y.
+func SELUSlope(dst, grad, y []float32) {
+	grad, y = grad[:len(dst)], y[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		seluSlopeAVX2(dst[:n], grad, y)
+	}
+	for i := n; i < len(dst); i++ {
+		if y[i] < 0 {
+			dst[i] = grad[i] * (y[i] + seluDepth)
+		} else {
+			dst[i] = grad[i] * seluScale
+		}
+	}
+}
+
+// Adam moves mean and square towards grad and grad², keeping the shares beta1 and
+// beta2, and sets weights to keep*weights - rate*mean/(sqrt(square)+epsilon).
+// It adds 1e-15 to grad, so that a dead unit's averages do not turn subnormal.
+func Adam(weights, grad, mean, square []float32, beta1, beta2, rate, epsilon, keep float32) {
+	grad, mean, square = grad[:len(weights)], mean[:len(weights)], square[:len(weights)]
+	n := vectorPart(len(weights))
+	if n > 0 {
+		adamAVX2(weights[:n], grad, mean, square, beta1, beta2, rate, epsilon, keep)
+	}
+	for i := n; i < len(weights); i++ {
+		g := grad[i] + 1e-15
+		mean[i] = beta1*mean[i] + (1-beta1)*g
+		square[i] = beta2*square[i] + (1-beta2)*g*g
+		weights[i] = keep*weights[i] - rate*mean[i]/(float32(math.Sqrt(float64(square[i])))+epsilon)
+	}
+}
+
+// Erase sets dst to x times a random share, which is below 1/2 with the given
+// positive odds, and slope to the derivative of dst by the odds' logarithm.
+//
+// The share is the concrete relaxation sigmoid(logit(u) - log(odds)) of a uniform
+// u, which is u / (u + (1-u)*odds). Element i takes its u from a hash of counter+i.
+func Erase(dst, slope, x, odds []float32, counter uint32) {
+	slope, x, odds = slope[:len(dst)], x[:len(dst)], odds[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		eraseAVX2(dst[:n], slope, x, odds, counter)
+	}
+	for i := n; i < len(dst); i++ {
+		hash := (counter + uint32(i)) * 0x9e3779b1
+		hash = (hash ^ hash>>15) * 0x85ebca6b
+		u := float32(hash>>9) / (1 << 23)
+		share := u / (u + (1-u)*odds[i])
+		dst[i] = share * x[i]
+		slope[i] = (share - 1) * dst[i]
+	}
+}

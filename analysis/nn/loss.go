@@ -1,0 +1,64 @@
+package nn
+
+import (
+	"math"
+
+	"github.com/leakloop/leakloop/analysis/kernel"
+)
+
+// exponentials sets dst to e to the power of each logit less the largest of its row.
+func exponentials(dst, logits []float32, classes int) {
+	for at := 0; at < len(logits); at += classes {
+		row, out := logits[at:at+classes], dst[at:at+classes]
+		top := row[0]
+		for _, v := range row {
+			top = max(top, v)
+		}
+		for c, v := range row {
+			out[c] = v - top
+		}
+	}
+	kernel.Exp(dst[:len(logits)], dst)
+}
+
+func total(values []float32) (sum float32) {
+	for _, v := range values {
+		sum += v
+	}
+	return sum
+}
+
+// CrossEntropy returns the mean of -ln softmax(row)[label] over the rows of logits,
+// one row for each label, and fills gradient with its derivative. A row counts
+// for 60 nats or so at most.
+func CrossEntropy(gradient, logits []float32, labels []byte) float64 {
+	classes, share := len(logits)/len(labels), 1/float32(len(labels))
+	exponentials(gradient, logits, classes)
+	loss, product := 0.0, 1.0
+	for i, label := range labels {
+		row := gradient[i*classes:][:classes]
+		inverse := 1 / total(row)
+		// One logarithm serves many rows.
+		if product *= float64(row[label] * inverse); product < 1e-250 {
+			loss, product = loss-math.Log(product), 1
+		}
+		for c := range row {
+			row[c] *= inverse * share
+		}
+		row[label] -= share
+	}
+	return (loss - math.Log(product)) / float64(len(labels))
+}
+
+// LogSoftmax sets dst to the natural logarithms of the class probabilities, for
+// each row of logits. None is below about -60. Dst may be logits.
+func LogSoftmax(dst, logits []float32, classes int) {
+	exponentials(dst, logits, classes)
+	for at := 0; at < len(logits); at += classes {
+		row := dst[at : at+classes]
+		inverse := 1 / float64(total(row))
+		for c, v := range row {
+			row[c] = float32(math.Log(float64(v) * inverse))
+		}
+	}
+}
