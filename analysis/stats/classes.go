@@ -1,0 +1,237 @@
+package stats
+
+import (
+	"math"
+	"slices"
+
+	"github.com/leakloop/leakloop/analysis/kernel"
+	"github.com/leakloop/leakloop/capture"
+)
+
+const (
+	// chunkTraces rows of a tile fill half of a 512 KiB cache.
+	chunkTraces = 2048
+	// runTraces are sorted at once, and pass through a tile while its sums are in cache.
+	runTraces = 16 * chunkTraces
+	// maxLoad codes fit an int32 sum, with room for the traces that are held back.
+	maxLoad = 1<<16 - chunkTraces
+	// noClass leaves a trace out of a partition.
+	noClass = math.MaxUint16
+)
+
+// partition sorts traces into classes.
+type partition struct {
+	classes int
+	of      func(b *capture.Batch, i int) uint16
+}
+
+// classSums is what SNR and CPA both rest on: for every sample, the sum over each
+// class of each partition, and one sum of squares over all traces. The first
+// partition must leave no trace out.
+//
+// The table has a row for every class, 4,096 of them for 16 bytes. Traces are
+// held back until they are enough to repay a pass over it, so small batches are
+// as fast as large ones, and a few traces never need the table at all.
+type classSums struct {
+	layout     capture.Layout
+	partitions []partition
+	firstRow   []int // of each partition; the last entry is the number of rows
+
+	traces int
+	counts []float64 // by row, of all traces
+	stored []float64 // by row, of those in the tiles
+	load   []int     // by row, of those in the tiles' int32 sums
+	tiles  []tile
+
+	held    samples
+	scratch [maxWorkers]scratch
+}
+
+// samples are traces, with their class in each partition.
+type samples struct {
+	codes   []int16
+	values  []float64
+	classes [][]uint16
+}
+
+func (s *samples) len() int { return len(s.classes[0]) }
+
+// chunk is up to chunkTraces traces, sorted by class.
+type chunk struct {
+	first, n int
+	order    []uint16 // the traces of each row in turn
+	sizes    []uint16 // by row
+}
+
+func newClassSums(layout capture.Layout, partitions []partition) *classSums {
+	s := &classSums{layout: layout, partitions: partitions, firstRow: []int{0}}
+	for i, p := range partitions {
+		s.firstRow = append(s.firstRow, s.firstRow[i]+p.classes)
+	}
+	s.counts, s.stored, s.load = make([]float64, s.rows()), make([]float64, s.rows()), make([]int, s.rows())
+	s.tiles = make([]tile, ceilDiv(layout.Samples, kernel.Tile))
+	s.held.classes = make([][]uint16, len(partitions))
+	return s
+}
+
+func (s *classSums) rows() int { return s.firstRow[len(s.partitions)] }
+
+// sizes returns the number of traces in each class of a partition.
+func (s *classSums) sizes(p int) []float64 { return s.counts[s.firstRow[p]:s.firstRow[p+1]] }
+
+// holdTraces is how many traces are held back at most.
+func holdTraces(rows int) int { return min(chunkTraces, rows/2) }
+
+// classBytes bounds the memory that each sample takes after the given number of traces.
+func classBytes(float bool, rows, traces int) int {
+	const fixed = 32 // a tile's squares and origin
+	sample, cell := 2, 4
+	switch {
+	case float:
+		sample, cell = 8, 8
+	case traces > maxLoad:
+		cell = 4 + 8
+	}
+	if traces <= holdTraces(rows) {
+		return fixed + 2*sample*traces // twice, since the store grows by copying
+	}
+	return fixed + sample*holdTraces(rows) + cell*rows
+}
+
+func (s *classSums) add(b *capture.Batch) {
+	mustMatch(s.layout, b.Layout)
+	for first := 0; first < b.Len(); first += runTraces {
+		run := b.Slice(first, min(b.Len(), first+runTraces))
+		in := samples{run.Codes, run.Values, make([][]uint16, len(s.partitions))}
+		for p, partition := range s.partitions {
+			in.classes[p] = make([]uint16, run.Len())
+			for i := range in.classes[p] {
+				in.classes[p][i] = partition.of(run, i)
+			}
+		}
+		s.take(&in)
+	}
+}
+
+// take counts in, and stores it or holds it back.
+func (s *classSums) take(in *samples) {
+	s.traces += in.len()
+	for p, classes := range in.classes {
+		sizes := s.sizes(p)
+		for _, class := range classes {
+			if class != noClass {
+				sizes[class]++
+			}
+		}
+	}
+	limit := holdTraces(s.rows())
+	if in.len() > limit {
+		s.store(in)
+		return
+	}
+	held := &s.held
+	if held.len()+in.len() > limit {
+		s.store(held)
+		held.codes, held.values = held.codes[:0], held.values[:0]
+		for p := range held.classes {
+			held.classes[p] = held.classes[p][:0]
+		}
+	}
+	held.codes = appendWithin(held.codes, in.codes, limit*s.layout.Samples)
+	held.values = appendWithin(held.values, in.values, limit*s.layout.Samples)
+	for p := range held.classes {
+		held.classes[p] = append(held.classes[p], in.classes[p]...)
+	}
+}
+
+// appendWithin is append for a slice that will never be longer than limit.
+func appendWithin[T int16 | float64](s, more []T, limit int) []T {
+	if need := len(s) + len(more); need > cap(s) {
+		s = append(make([]T, 0, min(limit, max(need, 2*cap(s)))), s...)
+	}
+	return append(s, more...)
+}
+
+// store adds in to the tiles.
+func (s *classSums) store(in *samples) {
+	chunks := s.sort(in)
+	added := make([]int, s.rows())
+	for _, c := range chunks {
+		for row, size := range c.sizes {
+			added[row] += int(size)
+		}
+	}
+	spill := false
+	for row, n := range added {
+		spill = spill || s.load[row]+n > maxLoad
+	}
+	if spill {
+		clear(s.load)
+	}
+	for row, n := range added {
+		s.load[row] += n
+		s.stored[row] += float64(n)
+	}
+	parallel(len(s.tiles), func(worker, index int) {
+		if spill {
+			s.tiles[index].spill()
+		}
+		s.fold(&s.tiles[index], index, in, chunks, &s.scratch[worker])
+	})
+}
+
+// sort is a counting sort of each chunk of in by each partition.
+func (s *classSums) sort(in *samples) []chunk {
+	chunks := make([]chunk, ceilDiv(in.len(), chunkTraces))
+	next := make([]int, s.rows())
+	for k := range chunks {
+		c := chunk{first: k * in.len() / len(chunks), sizes: make([]uint16, s.rows())}
+		c.n = (k+1)*in.len()/len(chunks) - c.first
+		for p, classes := range in.classes {
+			for _, class := range classes[c.first:][:c.n] {
+				if class != noClass {
+					c.sizes[s.firstRow[p]+int(class)]++
+				}
+			}
+		}
+		total := 0
+		for row, size := range c.sizes {
+			next[row] = total
+			total += int(size)
+		}
+		c.order = make([]uint16, total)
+		for p, classes := range in.classes {
+			next := next[s.firstRow[p]:]
+			for i, class := range classes[c.first:][:c.n] {
+				if class != noClass {
+					c.order[next[class]] = uint16(i)
+					next[class]++
+				}
+			}
+		}
+		chunks[k] = c
+	}
+	return chunks
+}
+
+func (s *classSums) merge(other *classSums) {
+	mustMatch(s.layout, other.layout)
+	if s == other || !slices.Equal(s.firstRow, other.firstRow) {
+		panic("stats: an estimator merges only with another one for the same labels")
+	}
+	stored := 0.0
+	for _, n := range other.stored[:s.firstRow[1]] {
+		stored += n
+	}
+	if stored > 0 {
+		parallel(len(s.tiles), func(_, index int) {
+			s.tiles[index].merge(&other.tiles[index], other.stored, s.firstRow[1])
+		})
+	}
+	s.traces += int(stored)
+	for row, n := range other.stored {
+		s.counts[row] += n
+		s.stored[row] += n
+	}
+	s.take(&other.held)
+}

@@ -1,0 +1,245 @@
+package stats
+
+import (
+	"math"
+	"math/bits"
+
+	"gonum.org/v1/gonum/floats"
+
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/analysis/kernel"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// CPAOptions say what a CPA attacks. The zero value is all 16 bytes of the first round, by weight.
+type CPAOptions struct {
+	Target Target
+	Bytes  []int // positions in the round key; all if empty
+	// MaxBytes, if set, bounds the memory of a CPA that must see a long window in a
+	// single pass: it averages as many neighbouring samples as it takes to fit.
+	// The bound holds until one value of a known byte has come up 63,000 times.
+	MaxBytes int
+}
+
+func (o CPAOptions) positions() []int {
+	if len(o.Bytes) > 0 {
+		return o.Bytes
+	}
+	return []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
+}
+
+// CPABytes bounds the memory that a CPA and its curves take for each sample, after the given number of traces.
+func CPABytes(layout capture.Layout, options CPAOptions, traces int) int {
+	positions := len(options.positions())
+	return classBytes(layout.Float, 256*positions*len(options.Target.terms()), traces) + 8*positions
+}
+
+// CPA correlates every sample with the leakage predicted by every guess of a key byte.
+//
+// Adding only sums traces by the value of the known byte. The prediction depends on
+// that value XOR the guess, so reading is a convolution, which two Walsh-Hadamard
+// transforms do for all 256 guesses at once. Its cost does not grow with the traces.
+type CPA struct {
+	layout    capture.Layout
+	target    Target
+	positions []int
+	terms     [][256]float64
+	sums      *classSums
+	// distances counts, by position and guess, the traces at each distance. Other
+	// targets' predictions follow from the class sizes, and it is nil.
+	distances [][256][9]int
+	pool      int
+	pooled    capture.Batch
+}
+
+// NewCPA returns an empty estimator.
+func NewCPA(layout capture.Layout, options CPAOptions) *CPA {
+	c := &CPA{layout: layout, target: options.Target, positions: options.positions(), terms: options.Target.terms(), pool: 1}
+	if options.MaxBytes > 0 {
+		c.pool = max(1, ceilDiv(layout.Samples, max(1, options.MaxBytes/CPABytes(layout, options, maxLoad))))
+		layout.Samples = ceilDiv(layout.Samples, c.pool)
+	}
+	var partitions []partition
+	for _, position := range c.positions {
+		for term := range c.terms {
+			partitions = append(partitions, c.target.partition(position, term))
+		}
+	}
+	c.sums = newClassSums(layout, partitions)
+	if c.target.twoBytes() {
+		c.distances = make([][256][9]int, len(c.positions))
+	}
+	return c
+}
+
+// Traces returns the number of traces seen.
+func (c *CPA) Traces() int { return c.sums.traces }
+
+// Add takes in a batch, and keeps no reference to it.
+func (c *CPA) Add(b *capture.Batch) {
+	mustMatch(c.layout, b.Layout)
+	parallel(len(c.distances), func(_, p int) {
+		for i := range b.Len() {
+			known, other := b.Ciphertext[i][c.positions[p]], replacing(b, i, c.positions[p])
+			for guess := range 256 {
+				c.distances[p][guess][bits.OnesCount8(aes.InvSbox(known^byte(guess))^other)]++
+			}
+		}
+	})
+	if c.pool > 1 {
+		b = c.average(b)
+	}
+	c.sums.add(b)
+}
+
+// average returns b with every c.pool samples replaced by their mean.
+func (c *CPA) average(b *capture.Batch) *capture.Batch {
+	out := &c.pooled
+	out.Reset(c.sums.layout, b.Len())
+	out.PutLabels(0, b)
+	parallel(b.Len(), func(_, i int) {
+		for t := range out.Samples {
+			from, to := i*b.Samples+t*c.pool, i*b.Samples+min(b.Samples, (t+1)*c.pool)
+			if b.Float {
+				out.Values[i*out.Samples+t] = floats.Sum(b.Values[from:to]) / float64(to-from)
+				continue
+			}
+			sum := 0
+			for _, v := range b.Codes[from:to] {
+				sum += int(v)
+			}
+			out.Codes[i*out.Samples+t] = int16(math.RoundToEven(float64(sum) / float64(to-from)))
+		}
+	})
+	return out
+}
+
+// Merge takes in all that other has seen. Both must have the same options.
+func (c *CPA) Merge(other *CPA) {
+	c.sums.merge(other.sums)
+	for p := range c.distances {
+		for guess := range 256 {
+			for distance, n := range other.distances[p][guess] {
+				c.distances[p][guess][distance] += n
+			}
+		}
+	}
+}
+
+// spread returns the root of the sum of squared distances of a guess's predictions from their mean.
+func (c *CPA) spread(p int, guess byte) float64 {
+	var counts [256]float64 // by prediction
+	if c.distances != nil {
+		for distance, n := range c.distances[p][guess] {
+			counts[distance] = float64(n)
+		}
+	} else {
+		for known, n := range c.sums.sizes(p) {
+			counts[byte(c.terms[0][byte(known)^guess])] += n
+		}
+	}
+	var sum, squares float64
+	for prediction, n := range &counts {
+		sum += n * float64(prediction)
+	}
+	mean := ratio(sum, float64(c.Traces()))
+	for prediction, n := range &counts {
+		squares += n * (float64(prediction) - mean) * (float64(prediction) - mean)
+	}
+	return math.Sqrt(squares)
+}
+
+// scale returns the factors that bring each sample's variation to 1.
+func (v *view) scale() (scale kernel.Row) {
+	for j, variation := range &v.variation {
+		scale[j] = ratio(1, math.Sqrt(variation))
+	}
+	return scale
+}
+
+// Scores returns the score of every guess, for each byte attacked.
+func (c *CPA) Scores() Scores {
+	spectra := make([][256]float64, len(c.terms))
+	for term, f := range c.terms {
+		for u := range 256 {
+			for x, v := range f {
+				spectra[term][u] += v * float64(1-2*(bits.OnesCount(uint(u&x))&1)) / 256
+			}
+		}
+	}
+	type work struct {
+		deviations, products [256]kernel.Row
+		best                 Scores
+	}
+	works := make([]work, workers())
+	for i := range works {
+		works[i].best = make(Scores, len(c.positions))
+	}
+	c.sums.visit(func(worker int, v *view) {
+		w, scale := &works[worker], v.scale()
+		for p := range c.positions {
+			clear(w.products[:])
+			for term := range spectra {
+				v.deviations(p*len(spectra)+term, &w.deviations)
+				kernel.Walsh(&w.deviations)
+				kernel.AddScaledRows(w.products[:], w.deviations[:], spectra[term][:])
+			}
+			kernel.Walsh(&w.products)
+			w.best[p].raise(&w.products, &scale, v.first)
+		}
+	})
+	scores := works[0].best
+	for i := 1; i < len(works); i++ {
+		scores.Join(works[i].best, 0)
+	}
+	for p := range scores {
+		g := &scores[p]
+		g.Byte = c.positions[p]
+		for guess := range 256 {
+			g.Score[guess] = min(1, ratio(g.Score[guess], c.spread(p, byte(guess))))
+			g.Sample[guess] *= c.pool
+		}
+	}
+	return scores
+}
+
+// raise keeps, for each guess, the largest of its scaled products so far.
+func (g *Guesses) raise(products *[256]kernel.Row, scale *kernel.Row, first int) {
+	var peaks [256]float64
+	kernel.RowPeaks(peaks[:], products[:], scale)
+	for guess, peak := range peaks {
+		if peak > g.Score[guess] {
+			var row kernel.Row
+			floats.MulTo(row[:], products[guess][:], scale[:])
+			_, at := Peak(row[:])
+			g.Score[guess], g.Sample[guess] = peak, first+at
+		}
+	}
+}
+
+// Curves returns the correlation of one round key's bytes, by byte attacked and sample.
+func (c *CPA) Curves(roundKey capture.Block) [][]float64 {
+	curves := grid(len(c.positions), c.layout.Samples)
+	spreads := make([]float64, len(c.positions))
+	for p, position := range c.positions {
+		spreads[p] = c.spread(p, roundKey[position])
+	}
+	buffers := make([][256]kernel.Row, workers())
+	c.sums.visit(func(worker int, v *view) {
+		scale := v.scale()
+		for p, position := range c.positions {
+			var sum kernel.Row
+			for term := range c.terms {
+				deviations := v.deviations(p*len(c.terms)+term, &buffers[worker])
+				for known := range deviations {
+					floats.AddScaled(sum[:], c.terms[term][byte(known)^roundKey[position]], deviations[known][:])
+				}
+			}
+			for t := v.first * c.pool; t < min(c.layout.Samples, (v.first+v.width)*c.pool); t++ {
+				j := t/c.pool - v.first
+				curves[p][t] = max(-1, min(1, ratio(sum[j]*scale[j], spreads[p])))
+			}
+		}
+	})
+	return curves
+}

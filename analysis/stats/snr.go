@@ -1,0 +1,128 @@
+package stats
+
+import (
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/analysis/kernel"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Weighting says how much each class counts towards the signal.
+type Weighting int
+
+const (
+	// BySize weights classes by their number of traces, as an analysis of variance does.
+	BySize Weighting = iota
+	// EqualClasses gives every class that has a trace the same weight, however noisy its mean.
+	EqualClasses
+)
+
+// SNR estimates, for each label and sample, the variance of the class means over
+// the variance within classes. Empty classes are left out, and a constant sample gives 0.
+type SNR struct{ sums *classSums }
+
+// NewSNR returns an empty estimator for at least one label.
+func NewSNR(layout capture.Layout, labels []aes.Label) *SNR {
+	partitions := make([]partition, len(labels))
+	for i, label := range labels {
+		partitions[i] = partition{label.Classes, func(b *capture.Batch, i int) uint16 { return uint16(label.Of(b, i)) }}
+	}
+	return &SNR{newClassSums(layout, partitions)}
+}
+
+// SNRBytes bounds the memory that an SNR and its curves take for each sample, after the given number of traces.
+func SNRBytes(layout capture.Layout, labels []aes.Label, traces int) int {
+	rows := 0
+	for _, label := range labels {
+		rows += label.Classes
+	}
+	return classBytes(layout.Float, rows, traces) + 8*len(labels)
+}
+
+// Add takes in a batch, and keeps no reference to it.
+func (s *SNR) Add(b *capture.Batch) { s.sums.add(b) }
+
+// Merge takes in all that other has seen. Both must have the same labels.
+func (s *SNR) Merge(other *SNR) { s.sums.merge(other.sums) }
+
+// Traces returns the number of traces seen.
+func (s *SNR) Traces() int { return s.sums.traces }
+
+// Curves returns the SNR by label and sample.
+func (s *SNR) Curves(weighting Weighting) [][]float64 {
+	labels := len(s.sums.partitions)
+	curves := grid(labels, s.sums.layout.Samples)
+	bySize, equal, freedom := make([][]float64, labels), make([][]float64, labels), make([]float64, labels)
+	traces := float64(s.Traces())
+	for label := range labels {
+		classes := s.classes(label)
+		freedom[label] = traces - classes
+		for _, n := range s.sums.sizes(label) {
+			bySize[label] = append(bySize[label], ratio(1, n))
+			equal[label] = append(equal[label], ratio(traces, classes*n*n))
+		}
+	}
+	buffers := make([][256]kernel.Row, workers())
+	s.sums.visit(func(worker int, v *view) {
+		for label, curve := range curves {
+			deviations := v.deviations(label, &buffers[worker])
+			var between kernel.Row
+			kernel.WeighSquares(&between, deviations, bySize[label])
+			signal := between
+			if weighting == EqualClasses {
+				kernel.WeighSquares(&signal, deviations, equal[label])
+			}
+			for j, total := range v.variation[:v.width] {
+				within := total - between[j]
+				if within <= resolution*total {
+					if total == 0 || freedom[label] < minFreedom {
+						continue
+					}
+					within = traces * leastNoise(s.sums.layout.Float, total/traces)
+				}
+				curve[v.first+j] = ratio(signal[j], within)
+			}
+		}
+	})
+	return curves
+}
+
+// classes returns how many classes of a label have a trace.
+func (s *SNR) classes(label int) (present float64) {
+	for _, n := range s.sums.sizes(label) {
+		present += min(1, n)
+	}
+	return present
+}
+
+// Floor returns the SNR that pure noise reads on average: (K-1)/(N-K) for N traces in K classes weighted by size.
+func (s *SNR) Floor(label int, weighting Weighting) float64 {
+	traces, classes := float64(s.Traces()), s.classes(label)
+	if traces == classes {
+		return 0
+	}
+	signal := classes - 1
+	if weighting == EqualClasses {
+		signal = -1
+		for _, n := range s.sums.sizes(label) {
+			signal += ratio(traces, classes*n)
+		}
+	}
+	return max(0, signal) / (traces - classes)
+}
+
+// Threshold returns the SNR that Gaussian noise passes with chance alpha at most,
+// anywhere among tests values: labels times samples, times looks if there are several.
+// It is exact for BySize, by the F distribution, and a cautious bound for EqualClasses.
+func (s *SNR) Threshold(label int, weighting Weighting, alpha float64, tests int) float64 {
+	traces, classes := float64(s.Traces()), s.classes(label)
+	threshold := varianceRatio(alpha/float64(max(1, tests)), classes-1, traces-classes)
+	if weighting == EqualClasses {
+		// No class's weight grows by more than the smallest one's.
+		growth := 1.0
+		for _, n := range s.sums.sizes(label) {
+			growth = max(growth, ratio(traces, classes*n))
+		}
+		threshold *= growth
+	}
+	return min(Unreachable, threshold)
+}

@@ -1,0 +1,131 @@
+package stats
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"testing"
+
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// slowSNR follows the definition, in two passes.
+func slowSNR(b *capture.Batch, label aes.Label, t int, weighting Weighting) float64 {
+	x := column(b, t)
+	classes := map[byte][]float64{}
+	for i, v := range x {
+		classes[label.Of(b, i)] = append(classes[label.Of(b, i)], v)
+	}
+	var signal, within float64
+	mean := stat.Mean(x, nil)
+	for _, members := range classes {
+		m := stat.Mean(members, nil)
+		weight := float64(len(members)) / float64(len(x))
+		if weighting == EqualClasses {
+			weight = 1 / float64(len(classes))
+		}
+		signal += weight * (m - mean) * (m - mean)
+		for _, v := range members {
+			within += (v - m) * (v - m) / float64(len(x))
+		}
+	}
+	return signal / within
+}
+
+func TestSNRFollowsItsDefinition(t *testing.T) {
+	for _, traces := range []int{100, 5000} {
+		for name, b := range awkward(traces, 70) {
+			t.Run(fmt.Sprint(name, traces), func(t *testing.T) {
+				s, other := NewSNR(b.Layout, someLabels()), NewSNR(b.Layout, someLabels())
+				inPieces(7, b, s.Add, other.Add, func(b *capture.Batch) { s.Curves(BySize); s.Add(b) })
+				s.Merge(other)
+				for _, weighting := range []Weighting{BySize, EqualClasses} {
+					for l, curve := range s.Curves(weighting) {
+						for sample := 0; sample < b.Samples; sample += 3 {
+							near(t, "SNR", curve[sample], slowSNR(b, someLabels()[l], sample, weighting), 1e-9)
+						}
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestSNROfCodesIgnoresBatching(t *testing.T) {
+	b := noise(1, false, 3000, 130, 100, 900)
+	whole, pieces := NewSNR(b.Layout, someLabels()), NewSNR(b.Layout, someLabels())
+	whole.Add(b)
+	inPieces(2, b, pieces.Add)
+	if !reflect.DeepEqual(whole.Curves(BySize), pieces.Curves(BySize)) {
+		t.Error("the curves differ")
+	}
+}
+
+// Repeating every trace changes no SNR, so a small set gives the answer for a huge one.
+func TestSNRIsExactOverABillionTraces(t *testing.T) {
+	for _, level := range []float64{-32767, 32766} {
+		b := noise(1, false, 1000, 3, level, 0.7)
+		part, all := NewSNR(b.Layout, someLabels()), NewSNR(b.Layout, someLabels())
+		for range 500 { // enough to overflow int32 several times
+			part.Add(b)
+		}
+		for range 2400 {
+			all.Merge(part)
+		}
+		if all.Traces() != 1_200_000_000 {
+			t.Fatalf("%d traces", all.Traces())
+		}
+		for l, curve := range all.Curves(BySize) {
+			for sample, got := range curve {
+				near(t, "SNR", got, slowSNR(b, someLabels()[l], sample, BySize), 1e-11)
+			}
+		}
+	}
+}
+
+func TestSNROfDegenerateSamples(t *testing.T) {
+	label := aes.SboxLabel(aes.Weight, 0)
+	for _, float := range []bool{false, true} {
+		for _, traces := range []int{0, 1, 2, 500} {
+			b := noise(1, float, traces, 2, 0.1, 0)
+			for i := range traces {
+				set(b, i, 1, float64(label.Of(b, i)))
+			}
+			s := NewSNR(b.Layout, []aes.Label{label})
+			s.Add(b)
+			for _, weighting := range []Weighting{BySize, EqualClasses} {
+				curve, threshold := s.Curves(weighting)[0], s.Threshold(0, weighting, 0.01, 2)
+				if sum := curve[1] + threshold + s.Floor(0, weighting); curve[0] != 0 || math.IsNaN(sum) || math.IsInf(sum, 0) {
+					t.Errorf("%d traces: curve %v, threshold %v", traces, curve, threshold)
+				}
+				if found := curve[1] > threshold; found != (traces == 500) {
+					t.Errorf("%d traces: a leak without noise reads %v against %v", traces, curve[1], threshold)
+				}
+			}
+		}
+	}
+}
+
+func TestSNRFloorAndThresholdDescribeNoise(t *testing.T) {
+	b := noise(5, false, 600, 8000, 0, 50)
+	s := NewSNR(b.Layout, someLabels())
+	s.Add(b)
+	for _, weighting := range []Weighting{BySize, EqualClasses} {
+		for l, curve := range s.Curves(weighting) {
+			near(t, "mean of noise", stat.Mean(curve, nil), s.Floor(l, weighting), 0.05)
+			alarms, threshold := 0, s.Threshold(l, weighting, 0.5, 20)
+			for _, v := range curve {
+				if v > threshold {
+					alarms++
+				}
+			}
+			// 200 are expected, give or take 14.
+			if alarms > 250 || weighting == BySize && alarms < 150 {
+				t.Errorf("label %d, weighting %d: %d false alarms", l, weighting, alarms)
+			}
+		}
+	}
+}

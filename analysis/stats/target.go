@@ -1,0 +1,103 @@
+package stats
+
+import (
+	"math/bits"
+
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Target is the value that CPA predicts from one byte of a round key. The zero
+// Target is the Hamming weight of the first round's S-box output.
+type Target struct {
+	// LastRound aims at the last S-box's input, from ciphertexts, and finds round key 10.
+	LastRound bool
+	// Distance predicts the bits that flip in a state register: from the S-box's input to its
+	// output in the first round, and from its input to the ciphertext byte that replaces it in the last.
+	Distance bool
+	// Model is applied to the value. Distance always counts bits.
+	Model aes.Model
+}
+
+// RoundKey returns the round key that t finds when the cipher's key is key.
+func (t Target) RoundKey(key capture.Block) capture.Block {
+	if t.LastRound {
+		return aes.RoundKeys(key)[10]
+	}
+	return key
+}
+
+// CipherKey undoes RoundKey.
+func (t Target) CipherKey(roundKey capture.Block) capture.Block {
+	if t.LastRound {
+		return aes.KeyFromLastRound(roundKey)
+	}
+	return roundKey
+}
+
+// Predict returns the leakage of trace i if the round key's byte at position is guess.
+func (t Target) Predict(b *capture.Batch, i, position int, guess byte) byte {
+	x := t.known(b, i)[position] ^ guess
+	if t.twoBytes() {
+		return byte(bits.OnesCount8(aes.InvSbox(x) ^ replacing(b, i, position)))
+	}
+	return t.leak(x)
+}
+
+func (t Target) known(b *capture.Batch, i int) *capture.Block {
+	if t.LastRound {
+		return &b.Ciphertext[i]
+	}
+	return &b.Plaintext[i]
+}
+
+// twoBytes reports whether the prediction takes a second known byte.
+func (t Target) twoBytes() bool { return t.LastRound && t.Distance }
+
+func replacing(b *capture.Batch, i, position int) byte {
+	return b.Ciphertext[i][aes.ShiftRowsSource(position)]
+}
+
+// leak is the part of the prediction that depends only on x, the known byte XOR the guess.
+func (t Target) leak(x byte) byte {
+	switch {
+	case t.twoBytes():
+		return aes.Weight.Class(aes.InvSbox(x))
+	case t.Distance:
+		return aes.Weight.Class(x ^ aes.Sbox(x))
+	case t.LastRound:
+		return t.Model.Class(aes.InvSbox(x))
+	default:
+		return t.Model.Class(aes.Sbox(x))
+	}
+}
+
+// terms writes the prediction as a sum of functions of x, each applied to the traces of one partition.
+//
+// One term serves unless there is a second byte d. Then, with v = InvSbox(x), the
+// distance is the weight of v plus, for each bit set in d, 1 - 2*(that bit of v).
+func (t Target) terms() [][256]float64 {
+	terms := make([][256]float64, 1, 9)
+	for x := range 256 {
+		terms[0][x] = float64(t.leak(byte(x)))
+	}
+	if t.twoBytes() {
+		terms = terms[:9]
+		for bit := range 8 {
+			for x := range 256 {
+				terms[1+bit][x] = 1 - 2*float64(aes.InvSbox(byte(x))>>bit&1)
+			}
+		}
+	}
+	return terms
+}
+
+// partition classes the traces that a term applies to by their known byte.
+func (t Target) partition(position, term int) partition {
+	return partition{256, func(b *capture.Batch, i int) uint16 {
+		if term > 0 && replacing(b, i, position)>>(term-1)&1 == 0 {
+			return noClass
+		}
+		return uint16(t.known(b, i)[position])
+	}}
+}

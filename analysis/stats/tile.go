@@ -1,0 +1,214 @@
+package stats
+
+import (
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+
+	"github.com/leakloop/leakloop/analysis/kernel"
+)
+
+// tile holds the class sums of kernel.Tile neighbouring samples. A class's sum
+// is that of codes and values; either is nil until it is needed.
+//
+// Codes are summed in int32, which halves the traffic to memory, and spill into
+// float64 before they can overflow. That is exact up to 2^38 traces, and the
+// squares up to 2^33.
+type tile struct {
+	codes       []kernel.CodeSums
+	codeSquares [kernel.Tile]int64
+
+	// These are distances from origin, which is zero for codes.
+	values       []kernel.Row
+	valueSquares kernel.Row
+	origin       kernel.Row
+}
+
+// scratch is one worker's memory.
+type scratch struct {
+	packed  []kernel.Packed
+	centred []kernel.Row
+	tile    tile // a copy, to which the traces held back are added for reading
+}
+
+// span returns the first sample of a tile, and how many it has.
+func (s *classSums) span(index int) (first, width int) {
+	first = index * kernel.Tile
+	return first, min(kernel.Tile, s.layout.Samples-first)
+}
+
+// fold adds one tile's samples of in to t.
+func (s *classSums) fold(t *tile, index int, in *samples, chunks []chunk, w *scratch) {
+	first, width := s.span(index)
+	stride := s.layout.Samples
+	for _, c := range chunks {
+		if s.layout.Float {
+			w.centred = slices.Grow(w.centred[:0], c.n)[:c.n]
+			t.foldValues(w.centred, in.values[c.first*stride+first:], stride, width, c)
+			continue
+		}
+		if len(t.codes) == 0 {
+			t.codes = append(t.codes, make([]kernel.CodeSums, len(c.sizes))...)
+		}
+		w.packed = slices.Grow(w.packed[:0], c.n)[:c.n]
+		kernel.Pack(w.packed, in.codes[c.first*stride+first:], stride, width)
+		kernel.AddSquares(&t.codeSquares, w.packed)
+		kernel.AddClasses(t.codes, w.packed, c.order, c.sizes)
+	}
+}
+
+func (t *tile) foldValues(centred []kernel.Row, src []float64, stride, width int, c chunk) {
+	if len(t.values) == 0 {
+		t.values = append(t.values, make([]kernel.Row, len(c.sizes))...)
+		for j := range width {
+			t.origin[j] = columnMean(src[j:], stride, c.n)
+		}
+	}
+	for i := range centred {
+		row := &centred[i]
+		for j, v := range src[i*stride:][:width] {
+			d := v - t.origin[j]
+			row[j] = d
+			t.valueSquares[j] += d * d
+		}
+	}
+	order := c.order
+	for row, size := range c.sizes {
+		for _, i := range order[:size] {
+			floats.Add(t.values[row][:width], centred[i][:width])
+		}
+		order = order[size:]
+	}
+}
+
+// columnMean returns the mean of n values that lie stride apart. It is exact if they are all equal.
+func columnMean[T int16 | float64](src []T, stride, n int) float64 {
+	base, sum := float64(src[0]), 0.0
+	for i := range n {
+		sum += float64(src[i*stride]) - base
+	}
+	return base + sum/float64(n)
+}
+
+// spill empties the int32 sums into the float64 ones.
+func (t *tile) spill() {
+	t.addCodes(t.codes)
+	clear(t.codes)
+}
+
+func (t *tile) addCodes(codes []kernel.CodeSums) {
+	if len(t.values) == 0 {
+		t.values = make([]kernel.Row, len(codes))
+	}
+	for row := range codes {
+		for j, v := range &codes[row] {
+			t.values[row][j] += float64(v)
+		}
+	}
+}
+
+// merge adds other, which has counts traces in its rows and every trace once in its first classes rows.
+func (t *tile) merge(other *tile, counts []float64, classes int) {
+	if len(t.values) == 0 {
+		t.values, t.origin = make([]kernel.Row, len(counts)), other.origin
+	}
+	t.addCodes(other.codes)
+	for j := range kernel.Tile {
+		t.codeSquares[j] += other.codeSquares[j]
+		t.valueSquares[j] += other.valueSquares[j]
+	}
+	for row := range other.values {
+		for j, sum := range &other.values[row] {
+			shift := other.origin[j] - t.origin[j]
+			t.values[row][j] += sum + counts[row]*shift
+			if row < classes {
+				t.valueSquares[j] += shift * (2*sum + counts[row]*shift)
+			}
+		}
+	}
+}
+
+// view is one tile as the estimators read it.
+type view struct {
+	sums         *classSums
+	tile         *tile
+	first, width int
+	// variation is each sample's sum of squared distances from its mean.
+	variation kernel.Row
+	// The mean comes in two parts, so that subtracting the larger one is exact.
+	whole, fraction kernel.Row
+}
+
+// visit calls read for every tile, from several workers.
+func (s *classSums) visit(read func(worker int, v *view)) {
+	if s.traces == 0 {
+		return
+	}
+	chunks := s.sort(&s.held)
+	parallel(len(s.tiles), func(worker, index int) {
+		v := view{sums: s, tile: &s.tiles[index]}
+		v.first, v.width = s.span(index)
+		if len(chunks) > 0 {
+			w := &s.scratch[worker]
+			codes, values := append(w.tile.codes[:0], v.tile.codes...), append(w.tile.values[:0], v.tile.values...)
+			w.tile = *v.tile
+			w.tile.codes, w.tile.values = codes, values
+			v.tile = &w.tile
+			s.fold(v.tile, index, &s.held, chunks, w)
+		}
+		v.measure()
+		read(worker, &v)
+	})
+}
+
+// measure finds the mean and the variation.
+func (v *view) measure() {
+	t, classes := v.tile, v.sums.firstRow[1]
+	var total kernel.Row
+	for row := range min(classes, len(t.codes)) {
+		for j, sum := range &t.codes[row] {
+			total[j] += float64(sum)
+		}
+	}
+	for row := range min(classes, len(t.values)) {
+		floats.Add(total[:], t.values[row][:])
+	}
+	n := float64(v.sums.traces)
+	for j, sum := range total[:v.width] {
+		squares := t.valueSquares[j]
+		if !v.sums.layout.Float {
+			// Move the origin to the nearest code, in integers.
+			v.whole[j] = math.Round(sum / n)
+			whole := int64(v.whole[j])
+			squares = float64(t.codeSquares[j] - whole*(2*int64(sum)-whole*int64(n)))
+			sum -= n * v.whole[j]
+		}
+		v.fraction[j] = sum / n
+		if variation := squares - sum*v.fraction[j]; variation > resolution*squares {
+			v.variation[j] = variation
+		}
+	}
+}
+
+// deviations returns, for each class of partition p, the sum of its traces' distances from the mean of all traces.
+func (v *view) deviations(p int, buffer *[256]kernel.Row) []kernel.Row {
+	from, counts := v.sums.firstRow[p], v.sums.sizes(p)
+	dst, t := buffer[:len(counts)], v.tile
+	if len(t.values) == 0 {
+		kernel.Centre(dst, t.codes[from:], counts, &v.whole, &v.fraction)
+		return dst
+	}
+	for class, n := range counts {
+		row := &dst[class]
+		*row = t.values[from+class]
+		if len(t.codes) > 0 {
+			for j, sum := range &t.codes[from+class] {
+				row[j] += float64(sum)
+			}
+		}
+		floats.AddScaled(row[:], -n, v.whole[:])
+		floats.AddScaled(row[:], -n, v.fraction[:])
+	}
+	return dst
+}
