@@ -1,0 +1,70 @@
+package picoscope
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+// The reasons why a scope does not open. All of them also match capture.ErrScope.
+var (
+	ErrNoLibrary  = errors.New("cannot load libps5000a")
+	ErrNotFound   = errors.New("no PicoScope 5000 found")
+	ErrPermission = errors.New("no permission to use the PicoScope")
+	ErrBusy       = errors.New("the PicoScope is held by another program")
+)
+
+type kind int
+
+const (
+	kindLost kind = iota
+	kindTrigger
+	kindSettings
+	kindBroken
+	kindUnsupported
+	kindNoLibrary
+	kindNotFound
+	kindPermission
+	kindBusy
+)
+
+// fault is an error that can cross from the library's process to ours.
+type fault struct {
+	Kind kind
+	Text string
+}
+
+func faultf(k kind, format string, args ...any) *fault {
+	return &fault{Kind: k, Text: fmt.Sprintf(format, args...)}
+}
+
+func (f *fault) Error() string {
+	if f.Kind == kindSettings || f.Kind == kindBroken {
+		return "PicoScope: " + f.Text
+	}
+	return f.Unwrap()[0].Error() + ": " + f.Text
+}
+
+func (f *fault) Unwrap() []error {
+	switch f.Kind {
+	case kindTrigger:
+		return []error{capture.ErrTrigger}
+	case kindSettings:
+		return []error{capture.ErrInput}
+	case kindBroken:
+		return nil
+	case kindUnsupported:
+		return []error{errors.ErrUnsupported}
+	case kindNoLibrary:
+		return []error{ErrNoLibrary, capture.ErrScope}
+	case kindNotFound:
+		return []error{ErrNotFound, capture.ErrScope}
+	case kindPermission:
+		return []error{ErrPermission, capture.ErrScope}
+	case kindBusy:
+		return []error{ErrBusy, capture.ErrScope}
+	default:
+		return []error{capture.ErrScope}
+	}
+}
