@@ -1,0 +1,208 @@
+// Package cortexm emulates an STM32F303: a Cortex-M4 core without its floating-point
+// unit or exceptions, the memories, and the peripherals that a side-channel target uses.
+//
+// It is stricter than the chip. What silicon would ignore or get wrong in silence, such
+// as a write to an unclocked peripheral, is a Fault that names the instruction.
+//
+// To talk to firmware: New, Load, Run (it boots and waits), then Send, Run and Output in turn.
+package cortexm
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Config describes the board around the chip.
+type Config struct {
+	ExternalHz float64 // the clock on OSC_IN; 0 if there is none
+	// ExtraWaitStates slows the flash beyond what FLASH_ACR asks for.
+	ExtraWaitStates int
+	UniqueID        [12]byte
+}
+
+// The causes of a Fault.
+var (
+	ErrInstruction = errors.New("unknown instruction")
+	ErrAddress     = errors.New("bad address")
+	ErrPeripheral  = errors.New("peripheral misused")
+	ErrRunaway     = errors.New("run-away program")
+)
+
+// Fault stops the chip until its next Start.
+type Fault struct {
+	PC  uint32 // the instruction at fault
+	Err error
+}
+
+func (f *Fault) Error() string { return fmt.Sprintf("%v, at instruction 0x%08x", f.Err, f.PC) }
+func (f *Fault) Unwrap() error { return f.Err }
+
+// Edge is a change of the trigger pin, PA12.
+type Edge struct {
+	Cycle uint64 // the first CPU cycle at the new level: the one after the store
+	High  bool
+}
+
+// Stop says why Advance returned.
+type Stop uint8
+
+// The reasons to stop.
+const (
+	Reached   Stop = iota // the cycle count that was asked for
+	Waiting               // the firmware polls an idle USART, and nothing is on its way
+	Triggered             // the trigger pin changed
+	returned              // from the function that Call entered
+	faulted
+)
+
+// Chip is one microcontroller. It is not safe for concurrent use.
+type Chip struct {
+	core
+	cycles uint64
+	next   int32 // index in code of the instruction to run
+	stop   Stop
+	until  uint64 // of the Advance in progress
+	fault  *Fault
+
+	recording bool
+	log       []Cycle
+	edges     []Edge
+
+	code   codeCache
+	config Config
+	peripherals
+	usart usart
+
+	// The time is epoch plus the CPU cycles since epochCycles, at hz.
+	epoch       time.Duration
+	epochCycles uint64
+	hz          float64
+
+	memory
+}
+
+// New returns a chip with blank flash and arbitrary bytes in its RAM.
+func New(config Config) *Chip {
+	c := &Chip{config: config, hz: internalHz}
+	c.memory.powerUp(config.UniqueID)
+	c.usart.line = Line{Baud: 230400}
+	c.Start(FlashAddress)
+	return c
+}
+
+// Load writes p to flash or SRAM and starts it.
+func (c *Chip) Load(p capture.Program) error {
+	if err := c.Write(p.Address, p.Bytes); err != nil {
+		return err
+	}
+	c.Start(p.Address)
+	return nil
+}
+
+// Start resets the core and the peripherals, and takes the stack pointer and the
+// entry point from the vector table at an address. Memory, Cycles and Now carry on.
+func (c *Chip) Start(vectors uint32) {
+	c.core = core{z: 1}
+	c.fault = nil
+	c.peripherals = resetPeripherals()
+	c.usart = usart{line: c.usart.line}
+	c.setClock(internalHz)
+	c.flushCode()
+	c.next = c.block(vectors, 0)
+	c.r[sp], c.r[lr] = c.load(vectors, 4)&^3, math.MaxUint32
+	c.next = c.block(c.interwork(c.load(vectors+4, 4)), 0)
+}
+
+// Cycles returns the CPU cycles since New, waiting included.
+func (c *Chip) Cycles() uint64 { return c.cycles }
+
+// Hz returns the core's clock as the firmware has set it up.
+func (c *Chip) Hz() float64 { return c.hz }
+
+// Now returns the time since New.
+func (c *Chip) Now() time.Duration {
+	return c.epoch + time.Duration(float64(c.cycles-c.epochCycles)*1e9/c.hz)
+}
+
+// CycleAt returns the first CPU cycle that starts after time t at the present clock, or Cycles if t is past.
+func (c *Chip) CycleAt(t time.Duration) uint64 {
+	if t <= c.Now() {
+		return c.cycles
+	}
+	return c.epochCycles + uint64(float64(t-c.epoch)*c.hz/1e9) + 1
+}
+
+// Idle moves the chip's time on to t without executing anything.
+func (c *Chip) Idle(t time.Duration) { c.cycles = c.CycleAt(t) }
+
+func (c *Chip) setClock(hz float64) { c.epoch, c.epochCycles, c.hz = c.Now(), c.cycles, hz }
+
+// PC returns the address of the next instruction.
+func (c *Chip) PC() uint32 { return c.code.insts[c.next].head.PC }
+
+// Trigger returns the level of PA12.
+func (c *Chip) Trigger() bool { return c.trigger }
+
+// Advance runs until Cycles reaches until, the trigger pin changes or the firmware
+// waits for input. It may pass until by a few instructions. The error is a *Fault.
+func (c *Chip) Advance(until uint64) (Stop, error) {
+	c.stop, c.until = Reached, until
+	for c.fault == nil && c.stop == Reached && c.cycles < until {
+		c.step()
+	}
+	if c.fault != nil {
+		return faulted, c.fault
+	}
+	return c.stop, nil
+}
+
+// Run runs until the firmware waits for input. Taking more than maxCycles is ErrRunaway.
+func (c *Chip) Run(maxCycles uint64) error { return c.runTo(Waiting, maxCycles) }
+
+func (c *Chip) runTo(goal Stop, maxCycles uint64) error {
+	for until := c.cycles + maxCycles; ; {
+		stop, err := c.Advance(until)
+		switch {
+		case err != nil || stop == goal:
+			return err
+		case stop == Triggered:
+			c.edges = append(c.edges, Edge{c.cycles, c.trigger})
+		case stop == Reached:
+			c.fail(fmt.Errorf("%w: still running after %d CPU cycles", ErrRunaway, maxCycles))
+		}
+	}
+}
+
+// Edges returns the trigger edges that Run and Call have passed since it was last called.
+func (c *Chip) Edges() []Edge {
+	edges := c.edges
+	c.edges = nil
+	return edges
+}
+
+// Call runs the function at an address with up to four arguments, on the present
+// stack, and returns r0. The interrupted program can go on afterwards.
+func (c *Chip) Call(function uint32, maxCycles uint64, args ...uint32) (uint32, error) {
+	saved, resume := c.core, c.code.insts[c.next]
+	copy(c.r[:4], args)
+	c.r[sp] &^= 7
+	c.r[lr] = returnAddress | 1
+	c.next = c.block(function&^1, 0)
+	if err := c.runTo(returned, maxCycles); err != nil {
+		return 0, err
+	}
+	result := c.r[0]
+	c.core, c.next = saved, c.block(resume.head.PC, resume.it)
+	return result, nil
+}
+
+// fail records the first fault, against the instruction in progress.
+func (c *Chip) fail(err error) {
+	if c.fault == nil {
+		c.fault = &Fault{PC: c.PC(), Err: err}
+	}
+}

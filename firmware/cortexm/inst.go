@@ -1,0 +1,237 @@
+package cortexm
+
+// Register numbers. Two beyond the architecture's spare the executor its special cases.
+const (
+	sp   = 13
+	lr   = 14
+	pc   = 15
+	zero = 16 // an absent source: always 0
+	sink = 17 // an absent destination
+)
+
+type op uint8
+
+const (
+	opUndefined op = iota // imm is the encoding
+	opUnmapped            // no memory to fetch from
+	opReturn              // the return address of Call
+	opContinue            // no instruction: the code goes on in another block
+	opHint
+	opIT // imm is the IT state
+
+	// Data processing, on Rn and a shifted Rm or an immediate.
+	opAnd
+	opBic
+	opOrr
+	opOrn
+	opEor
+	opMov
+	opMvn
+	opAdd
+	opAdc
+	opSub
+	opSbc
+	opRsb
+
+	opShift // Rn by Rm
+	opMovt
+	opExtend   // Rn + Rm rotated by amount and cut to size; size 0 is two bytes at once
+	opExtract  // size bits of Rn from bit amount
+	opInsert   // size bits of Rm into Rn at bit amount
+	opSaturate // shifted Rm to size bits
+	opSaturateHalves
+	opPack
+	opRev
+	opRev16
+	opRevsh
+	opRbit
+	opClz
+	opSelect
+	opSaturatingAdd // QADD, QDADD, QSUB, QDSUB by variant
+	opParallel      // the byte and halfword additions; variant is op1<<4 | op2 of the encoding
+
+	opMul // Ra + Rn*Rm
+	opMls
+	opMulLong // into Ra:Rd
+	opMulDSP  // variant is op1<<4 | op2 of the encoding
+	opDivide
+
+	opReadSpecial // variant is SYSm
+	opWriteSpecial
+	opChangeState
+	opClearExclusive
+
+	opBranch // to target
+	opCall
+	opBranchZero
+	opBranchNonZero
+	opBranchRegister
+	opCallRegister
+	opTableBranch
+
+	// Transfers, at Rn + (Rm<<amount) + imm.
+	opLoad
+	opStore
+	opLoadExclusive
+	opStoreExclusive // status in Ra
+	opLoadDouble     // Rd and Ra
+	opStoreDouble
+	opLoadMultiple // target is the register list, imm the offset of the lowest
+	opStoreMultiple
+)
+
+type shift uint8
+
+const (
+	lsl shift = iota
+	lsr
+	asr
+	ror
+	rrx
+	rotatedImmediate // no shift, but the carry is the operand's top bit
+)
+
+type mode uint8
+
+const (
+	setFlags mode = 1 << iota
+	signed
+	writeBack
+	postIndex
+	accumulate
+	pipelined // a load whose address goes out while the load before it completes
+)
+
+const always = 14 // as a condition
+
+// inst is a decoded instruction. Its second operand is Rm + imm, one of which is zero.
+type inst struct {
+	head   Head
+	imm    uint32
+	target uint32 // of a branch
+	link   int32  // index of the block at target, once known
+
+	op             op
+	rd, rn, rm, ra uint8 // a store's data is in rd
+	shift          shift
+	amount         uint8
+	size           uint8 // of a transfer in bytes, of a field in bits
+	variant        uint8
+	mode           mode
+	cond           uint8
+	it             uint8 // the IT state that it runs under
+	length         uint8 // bytes
+	stall          uint8 // CPU cycles that the next instruction's fetch adds
+}
+
+func newInst(op op, rd, rn, rm, imm uint32) inst {
+	return inst{op: op, rd: uint8(rd), rn: uint8(rn), rm: uint8(rm), ra: zero, imm: imm, cond: always}
+}
+
+func undefined() inst { return bare(opUndefined) }
+
+func bare(op op) inst { return newInst(op, sink, zero, zero, 0) }
+
+func branch(op op, target uint32) inst {
+	in := bare(op)
+	in.target = target
+	return in
+}
+
+func (in inst) with(m mode, on bool) inst {
+	if on {
+		in.mode |= m
+	}
+	return in
+}
+
+func (in inst) sized(size uint32) inst {
+	in.size = uint8(size)
+	return in
+}
+
+func (in inst) third(ra uint32) inst {
+	in.ra = uint8(ra)
+	return in
+}
+
+func (in inst) as(variant uint32) inst {
+	in.variant = uint8(variant)
+	return in
+}
+
+// shifted applies an encoding's shift type and five-bit amount.
+func (in inst) shifted(kind, amount uint32) inst {
+	in.shift, in.amount = shift(kind), uint8(amount)
+	if amount == 0 && in.shift == ror {
+		in.shift, in.amount = rrx, 1
+	} else if amount == 0 && in.shift != lsl {
+		in.amount = 32
+	}
+	return in
+}
+
+func (in *inst) is(m mode) bool { return in.mode&m != 0 }
+
+// leaves reports whether the instruction can never be followed by the next in memory.
+func (in *inst) leaves() bool {
+	switch {
+	case in.op <= opContinue:
+		return true
+	case in.cond != always:
+		return false
+	case in.op == opLoadMultiple:
+		return in.target>>pc&1 != 0
+	}
+	return in.rd == pc || in.op >= opBranch && in.op <= opTableBranch && in.op != opBranchZero && in.op != opBranchNonZero
+}
+
+// describe gives the kind of the instruction's first cycle, and the paths that it drives there.
+func (in *inst) describe() (Kind, Paths) {
+	var driven Paths
+	if in.rn != zero {
+		driven = LatchA
+	}
+	if in.rm != zero || in.op >= opAnd && in.op <= opMovt && in.op != opShift || in.op >= opLoad {
+		driven |= LatchB
+	}
+	switch in.op {
+	case opMov:
+		if in.amount != 0 {
+			return Shift, driven
+		}
+		return Move, driven
+	case opMvn, opMovt, opReadSpecial, opWriteSpecial:
+		return Move, driven
+	case opAnd, opBic, opOrr, opOrn, opEor, opSelect:
+		return Logic, driven
+	case opAdd, opAdc, opSub, opSbc, opRsb, opSaturatingAdd, opParallel:
+		return Arithmetic, driven
+	case opMul, opMls, opMulLong, opMulDSP:
+		return Multiply, driven
+	case opDivide:
+		return Divide, driven
+	case opBranch, opCall, opBranchZero, opBranchNonZero, opBranchRegister, opCallRegister:
+		return Branch, driven
+	case opStore, opStoreExclusive:
+		return Store, driven | AddressBus | DataBus
+	case opLoad, opLoadExclusive, opTableBranch:
+		if in.is(pipelined) {
+			return Load, driven | AddressBus | DataBus
+		}
+		return Address, driven | AddressBus
+	case opLoadDouble, opStoreDouble, opLoadMultiple, opStoreMultiple:
+		return Address, driven
+	}
+	if in.op >= opShift && in.op <= opClz {
+		return Shift, driven
+	}
+	return Hint, driven
+}
+
+// field returns bits hi down to lo of x.
+func field(x uint32, hi, lo uint) uint32 { return x >> lo & (1<<(hi-lo+1) - 1) }
+
+func bit(x uint32, n uint) bool { return x>>n&1 != 0 }
+
+func signExtend(x uint32, bits uint) uint32 { return uint32(int32(x<<(32-bits)) >> (32 - bits)) }
