@@ -11,5 +11,6 @@ func rootCommand(c *console) *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON object on stdout")
+	root.AddCommand(reportCommand(c))
 	return root
 }

@@ -18,6 +18,7 @@ type Curves struct {
 	Traces [][]float32 `json:"traces"` // the latest few, in volts, as captured
 	SNR    []float32   `json:"snr"`    // the largest over the 16 bytes
 	T      []float32   `json:"t"`
+	T2     []float32   `json:"t2"` // second order
 	Mask   []float32   `json:"mask"`
 }
 

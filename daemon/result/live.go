@@ -61,6 +61,8 @@ type Image struct {
 	// Ranks is the rank curve of the online CPA.
 	Ranks  []attack.RankPoint `json:"ranks"`
 	Curves Curves             `json:"-"`
+	// Code has the Listing, Timeline and Sources that go with Curves, once the image is built.
+	Code *Detail `json:"-"`
 }
 
 // Counters only grow while the process lives.

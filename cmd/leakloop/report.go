@@ -1,0 +1,35 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/daemon/report"
+	"github.com/leakloop/leakloop/daemon/result"
+)
+
+func reportCommand(c *console) *cobra.Command {
+	return &cobra.Command{
+		Use:   "report DIR",
+		Short: "Write a campaign's report.html again, finished or not",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			folder := result.Folder(args[0])
+			if err := report.Write(folder); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+				return capture.BadInput(fmt.Errorf("%s is not a campaign's folder: give the one that holds summary.json", folder))
+			} else if err != nil {
+				return err
+			}
+			written := struct {
+				Report string `json:"report"`
+			}{folder.ReportPath()}
+			return emit(c, written, func(w io.Writer) { fmt.Fprintln(w, written.Report) })
+		},
+	}
+}
