@@ -1,6 +1,8 @@
 package kernel
 
-import "math"
+import "slices"
+
+//go:generate go run -C gen ./stats -out ../stats_amd64.s -stubs ../stats_amd64.go -pkg kernel
 
 // The statistics work on tiles: Tile neighbouring samples of many traces, few
 // enough to stay in the second-level cache while every label is summed.
@@ -19,116 +21,129 @@ type CodeSums = [Tile]int32
 // whole words and, separately, their high halves then sums both without widening.
 type Packed = [Tile / 2]uint32
 
-const lowBias = 1 << 15
-
-func unpack(word uint32) (low, high int32) { return int32(word&0xffff) - lowBias, int32(word) >> 16 }
-
-// lowSample returns the sample in the low half of word j.
-func lowSample(j int) int { return j + j&^7 }
-
-func packPlain(dst []Packed, src []int16, stride, width int) {
-	var row [Tile]int16
-	for i := range dst {
-		copy(row[:], src[i*stride:][:width])
-		for j := range dst[i] {
-			t := lowSample(j)
-			dst[i][j] = uint32(uint16(row[t])^lowBias) | uint32(row[t+8])<<16
-		}
-	}
-}
-
-func addSquaresPlain(sums *[Tile]int64, rows []Packed) {
-	for i := range rows {
-		for j, word := range &rows[i] {
-			low, high := unpack(word)
-			sums[lowSample(j)] += int64(low * low)
-			sums[lowSample(j)+8] += int64(high * high)
-		}
-	}
-}
-
-func addClassesPlain(sums []CodeSums, rows []Packed, order, sizes []uint16) {
-	for class, size := range sizes {
-		sum := &sums[class]
-		for _, i := range order[:size] {
-			for j, word := range &rows[i] {
-				low, high := unpack(word)
-				sum[lowSample(j)] += low
-				sum[lowSample(j)+8] += high
-			}
-		}
-		order = order[size:]
-	}
-}
-
-func centrePlain(dst []Row, sums []CodeSums, counts []float64, whole, fraction *Row) {
-	for i, n := range counts {
-		for t := range Tile {
-			dst[i][t] = float64(sums[i][t]) - n*whole[t] - n*fraction[t]
-		}
-	}
-}
-
-func weighSquaresPlain(sum *Row, rows []Row, weights []float64) {
-	*sum = Row{}
-	for i, w := range weights {
-		for t, v := range &rows[i] {
-			sum[t] += w * v * v
-		}
-	}
-}
-
-func walshPlain(rows *[256]Row) {
-	for half := 1; half < len(rows); half *= 2 {
-		for i := range rows {
-			if i&half != 0 {
-				continue
-			}
-			a, b := &rows[i], &rows[i+half]
-			for t := range Tile {
-				a[t], b[t] = a[t]+b[t], a[t]-b[t]
-			}
-		}
-	}
-}
-
-func addScaledRowsPlain(dst, src []Row, scales []float64) {
-	for i, s := range scales {
-		for t, v := range &src[i] {
-			dst[i][t] += s * v
-		}
-	}
-}
-
-func rowPeaksPlain(peaks []float64, rows []Row, scale *Row) {
-	for i := range peaks {
-		peak := 0.0
-		for t, v := range &rows[i] {
-			if v = math.Abs(v * scale[t]); v > peak {
-				peak = v
-			}
-		}
-		peaks[i] = peak
-	}
-}
-
 // Powers holds, for eight neighbouring samples, the sums of the first four powers of their distance from Origin.
 type Powers struct {
 	Origin [8]float64
 	Sums   [4][8]float64
 }
 
-// AddValuePowers is AddPowers for any kind of sample, and for a last group of fewer than eight.
-func AddValuePowers[T int16 | float64](dst []Powers, src []T, starts []int, samples int) {
-	for _, start := range starts {
-		for t, v := range src[start:][:samples] {
-			p, j := &dst[t/8], t%8
-			d := float64(v) - p.Origin[j]
-			square := d * d
-			p.Sums[0][j] += d
-			p.Sums[1][j] += square
-			p.Sums[2][j] += square * d
-			p.Sums[3][j] += square * square
+// Pack fills dst from rows of src that start stride apart and have width samples, at most Tile. The rest is zero.
+func Pack(dst []Packed, src []int16, stride, width int) {
+	if !vectorized() || len(dst) == 0 || width < Tile {
+		packPlain(dst, src, stride, width)
+		return
+	}
+	_ = src[(len(dst)-1)*stride:][Tile-1]
+	packAVX2(&dst[0], &src[0], len(dst), stride)
+}
+
+// AddSquares adds the squares of all rows to sums.
+func AddSquares(sums *[Tile]int64, rows []Packed) {
+	if pairs := len(rows) / 2; vectorized() && pairs > 0 {
+		addSquaresAVX2(sums, &rows[0], pairs)
+		rows = rows[2*pairs:]
+	}
+	addSquaresPlain(sums, rows)
+}
+
+// Sorted lists rows by class. It is checked once, when it is made, and then serves many tiles.
+type Sorted struct {
+	order, sizes []uint16
+	rows         int
+}
+
+// NewSorted takes over order, which has sizes[0] rows of class 0, then those of class 1, and so on.
+func NewSorted(order, sizes []uint16) Sorted {
+	total := 0
+	for _, size := range sizes {
+		total += int(size)
+	}
+	if total != len(order) {
+		panic("kernel: class sizes do not add up")
+	}
+	if total == 0 {
+		return Sorted{sizes: sizes}
+	}
+	return Sorted{order, sizes, 1 + int(slices.Max(order))}
+}
+
+// AddClasses adds rows to the sums of their classes, which the caller must keep from overflowing.
+func AddClasses(sums []CodeSums, rows []Packed, by Sorted) {
+	if !vectorized() || by.rows == 0 {
+		addClassesPlain(sums, rows, by.order, by.sizes)
+		return
+	}
+	_, _ = sums[len(by.sizes)-1], rows[by.rows-1]
+	addClassesAVX2(&sums[0], &rows[0], &by.order[0], &by.sizes[0], len(by.sizes))
+}
+
+// AddPowers adds to dst the runs of src, samples long, that begin at starts.
+func AddPowers(dst []Powers, src []int16, starts []int, samples int) {
+	groups := 0
+	if vectorized() && len(starts) > 0 && samples >= 8 {
+		groups = samples / 8
+		_, _, _ = dst[groups-1], src[slices.Min(starts)], src[slices.Max(starts)+samples-1]
+		addPowersAVX2(&dst[0].Origin[0], &src[0], &starts[0], len(starts), groups)
+	}
+	AddValuePowers(dst[groups:], src[8*groups:], starts, samples-8*groups)
+}
+
+// Centre sets dst[i] to sums[i] less counts[i] times a mean, which comes in two parts.
+func Centre(dst []Row, sums []CodeSums, counts []float64, whole, fraction *Row) {
+	n := len(counts)
+	if !vectorized() || n == 0 {
+		centrePlain(dst, sums, counts, whole, fraction)
+		return
+	}
+	centreAVX2(&dst[:n][0], &sums[:n][0], &counts[0], n, whole, fraction)
+}
+
+// WeighSquares sets sum to the weighted sum of the squares of rows.
+func WeighSquares(sum *Row, rows []Row, weights []float64) {
+	n := len(weights)
+	if !vectorized() || n == 0 {
+		weighSquaresPlain(sum, rows, weights)
+		return
+	}
+	weighSquaresAVX2(sum, &rows[:n][0], &weights[0], n)
+}
+
+// Walsh applies the Walsh-Hadamard transform down every column. Applied twice, it multiplies by 256.
+func Walsh(rows *[256]Row) {
+	if !vectorized() {
+		walshPlain(rows)
+		return
+	}
+	walshQuarters(rows[:])
+}
+
+// walshQuarters goes depth first, so that all stages but the last two work in the first-level cache.
+func walshQuarters(rows []Row) {
+	quarter := len(rows) / 4
+	if quarter > 1 {
+		for i := range 4 {
+			walshQuarters(rows[i*quarter:][:quarter])
 		}
 	}
+	butterfliesAVX2(&rows[0][0], quarter*Tile)
+}
+
+// AddScaledRows adds scales[i] times src[i] to dst[i].
+func AddScaledRows(dst, src []Row, scales []float64) {
+	n := len(scales)
+	if !vectorized() || n == 0 {
+		addScaledRowsPlain(dst, src, scales)
+		return
+	}
+	addScaledRowsAVX2(&dst[:n][0], &src[:n][0], &scales[0], n)
+}
+
+// RowPeaks sets peaks[i] to the largest magnitude in rows[i] times scale.
+func RowPeaks(peaks []float64, rows []Row, scale *Row) {
+	n := len(peaks)
+	if !vectorized() || n == 0 {
+		rowPeaksPlain(peaks, rows, scale)
+		return
+	}
+	rowPeaksAVX2(&peaks[0], &rows[:n][0], scale, n)
 }

@@ -61,6 +61,7 @@ type chunk struct {
 	first, n int
 	order    []uint16 // the traces of each row in turn
 	sizes    []uint16 // by row
+	sorted   kernel.Sorted
 }
 
 func newClassSums(layout capture.Layout, partitions []partition) *classSums {
@@ -209,6 +210,7 @@ func (s *classSums) sort(in *samples) []chunk {
 				}
 			}
 		}
+		c.sorted = kernel.NewSorted(c.order, c.sizes)
 		chunks[k] = c
 	}
 	return chunks

@@ -54,7 +54,7 @@ func (s *classSums) fold(t *tile, index int, in *samples, chunks []chunk, w *scr
 		w.packed = slices.Grow(w.packed[:0], c.n)[:c.n]
 		kernel.Pack(w.packed, in.codes[c.first*stride+first:], stride, width)
 		kernel.AddSquares(&t.codeSquares, w.packed)
-		kernel.AddClasses(t.codes, w.packed, c.order, c.sizes)
+		kernel.AddClasses(t.codes, w.packed, c.sorted)
 	}
 }
 

@@ -1,0 +1,111 @@
+package kernel
+
+import "math"
+
+const lowBias = 1 << 15
+
+func unpack(word uint32) (low, high int32) { return int32(word&0xffff) - lowBias, int32(word) >> 16 }
+
+// lowSample returns the sample in the low half of word j.
+func lowSample(j int) int { return j + j&^7 }
+
+func packPlain(dst []Packed, src []int16, stride, width int) {
+	var row [Tile]int16
+	for i := range dst {
+		copy(row[:], src[i*stride:][:width])
+		for j := range dst[i] {
+			t := lowSample(j)
+			dst[i][j] = uint32(uint16(row[t])^lowBias) | uint32(row[t+8])<<16
+		}
+	}
+}
+
+func addSquaresPlain(sums *[Tile]int64, rows []Packed) {
+	for i := range rows {
+		for j, word := range &rows[i] {
+			low, high := unpack(word)
+			sums[lowSample(j)] += int64(low * low)
+			sums[lowSample(j)+8] += int64(high * high)
+		}
+	}
+}
+
+func addClassesPlain(sums []CodeSums, rows []Packed, order, sizes []uint16) {
+	for class, size := range sizes {
+		sum := &sums[class]
+		for _, i := range order[:size] {
+			for j, word := range &rows[i] {
+				low, high := unpack(word)
+				sum[lowSample(j)] += low
+				sum[lowSample(j)+8] += high
+			}
+		}
+		order = order[size:]
+	}
+}
+
+func centrePlain(dst []Row, sums []CodeSums, counts []float64, whole, fraction *Row) {
+	for i, n := range counts {
+		for t := range Tile {
+			dst[i][t] = float64(sums[i][t]) - n*whole[t] - n*fraction[t]
+		}
+	}
+}
+
+func weighSquaresPlain(sum *Row, rows []Row, weights []float64) {
+	*sum = Row{}
+	for i, w := range weights {
+		for t, v := range &rows[i] {
+			sum[t] += w * v * v
+		}
+	}
+}
+
+func walshPlain(rows *[256]Row) {
+	for half := 1; half < len(rows); half *= 2 {
+		for i := range rows {
+			if i&half != 0 {
+				continue
+			}
+			a, b := &rows[i], &rows[i+half]
+			for t := range Tile {
+				a[t], b[t] = a[t]+b[t], a[t]-b[t]
+			}
+		}
+	}
+}
+
+func addScaledRowsPlain(dst, src []Row, scales []float64) {
+	for i, s := range scales {
+		for t, v := range &src[i] {
+			dst[i][t] += s * v
+		}
+	}
+}
+
+func rowPeaksPlain(peaks []float64, rows []Row, scale *Row) {
+	for i := range peaks {
+		peak := 0.0
+		for t, v := range &rows[i] {
+			if v = math.Abs(v * scale[t]); v > peak {
+				peak = v
+			}
+		}
+		peaks[i] = peak
+	}
+}
+
+// AddValuePowers is AddPowers for any kind of sample, and for a last group of fewer than eight.
+func AddValuePowers[T int16 | float64](dst []Powers, src []T, starts []int, samples int) {
+	for _, start := range starts {
+		for t, v := range src[start:][:samples] {
+			p, j := &dst[t/8], t%8
+			d := float64(v) - p.Origin[j]
+			square := d * d
+			p.Sums[0][j] += d
+			p.Sums[1][j] += square
+			p.Sums[2][j] += square * d
+			p.Sums[3][j] += square * square
+		}
+	}
+}
