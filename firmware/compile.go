@@ -1,0 +1,97 @@
+package firmware
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/firmware/noise"
+)
+
+// Cipher is a compiled source. It is safe for concurrent use.
+//
+// Every image of a cipher, the one with no plan included, is linked from one
+// assembly, so a site means the same instruction in all of them. That assembly is
+// the compiler's untouched output whenever it leaves a register free. If it leaves
+// none, the source is compiled again with one reserved, and only Unreserved
+// still links the first output.
+type Cipher struct {
+	*noise.Assembly
+	Source *Source
+
+	toolchain  *Toolchain
+	unreserved *noise.Assembly
+}
+
+// Compile compiles every C and assembly file of source.
+func (t *Toolchain) Compile(ctx context.Context, source *Source) (*Cipher, error) {
+	c := &Cipher{Source: source, toolchain: t}
+	var err error
+	if c.unreserved, c.Assembly, err = c.compileFreeing(ctx); err != nil {
+		return nil, fmt.Errorf("compile firmware %s: %w", source.Name, err)
+	}
+	return c, nil
+}
+
+// Recompiled reports whether the compiler had to be told to leave a register free.
+func (c *Cipher) Recompiled() bool { return c.Assembly != c.unreserved }
+
+// compileFreeing returns the compiler's own output, and one that leaves a register free: the same if it can.
+func (c *Cipher) compileFreeing(ctx context.Context, flags ...string) (own, free *noise.Assembly, err error) {
+	if own, err = c.compile(ctx, flags); err != nil || !own.Crowded() {
+		return own, own, err
+	}
+	free, err = c.compile(ctx, append(flags, "-ffixed-"+own.Register))
+	return own, free, err
+}
+
+func (c *Cipher) compile(ctx context.Context, extra []string) (*noise.Assembly, error) {
+	t, source := c.toolchain, c.Source
+	if !slices.ContainsFunc(source.Files, File.isUnit) {
+		return nil, capture.BadInput(errors.New("it has no .c, .s or .S file"))
+	}
+	flags := slices.Concat([]string{"-I.", "-Iinclude"}, t.headerFlags(), t.Flags(), extra)
+	switch {
+	case source.builtIn:
+		flags = append(flags, strictFlags()...)
+	case source.dir != "":
+		flags = append(flags, "-idirafter", source.dir, "-ffile-prefix-map="+source.dir+"=.")
+	}
+	w, err := t.newWorkspace(source.Confined)
+	if err != nil {
+		return nil, err
+	}
+	defer w.remove()
+	if err := errors.Join(w.write("source", source.Files), w.writeEmbedded("include", includeFolder)); err != nil {
+		return nil, err
+	}
+	var units []noise.File
+	for _, f := range source.Files {
+		if !f.isUnit() {
+			continue
+		}
+		text, compiled := f.Data, path.Ext(f.Name) == ".c"
+		if path.Ext(f.Name) != ".s" {
+			stage := []string{"-E"}
+			if compiled {
+				stage = []string{"-S", "-g1", "-gno-variable-location-views"}
+			}
+			// The dot keeps a name from being taken for an option.
+			if err := w.run(ctx, "source", "gcc", slices.Concat(flags, stage, []string{"./" + f.Name, "-o", "../unit.s"})...); err != nil {
+				return nil, err
+			}
+			if text, err = w.read("unit.s"); err != nil {
+				return nil, err
+			}
+		}
+		// Sites in our header then name it without a folder.
+		text = bytes.ReplaceAll(text, []byte(`"../`+includeFolder+"/"), []byte(`"`))
+		units = append(units, noise.File{Name: f.Name, Text: string(text), Compiled: compiled})
+	}
+	assembly, err := noise.Parse(units)
+	return assembly, capture.BadInput(err)
+}
