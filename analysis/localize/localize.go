@@ -1,0 +1,154 @@
+// Package localize finds the samples of a trace that leak a secret, by AdvMask:
+// a mask learns to hide samples from a classifier that learns to read them.
+//
+// Traces are split by seed into three parts. The game trains on the first. The
+// second chooses a checkpoint, by how much templates on its top samples can tell.
+// The third, which neither has seen, tests those samples; mask height alone is
+// never evidence. docs/advmask.md has the method and its limits.
+package localize
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// MinTraces is the fewest traces that Locate takes.
+const MinTraces = 60
+
+// Options adjust Locate. The zero value is our AdvMask, and needs no tuning.
+type Options struct {
+	Seed capture.Seed
+	// GradVis scores samples by a plain classifier's input gradients instead of by a mask.
+	GradVis bool
+	// Paper, if set, replaces our network and game with the paper's.
+	Paper *Paper
+	// NoStart withholds the first- and second-order statistics that our game otherwise starts from.
+	NoStart bool
+	// Steps is the length of training; 0 derives it from the number of traces.
+	Steps int
+
+	// Progress, if set, is called after each step, from several goroutines.
+	Progress func(done, total int)
+	// Observe, if set, is shown each checkpoint's mask for the label of that index,
+	// from several goroutines.
+	Observe func(label, step int, mask []float64)
+}
+
+// Result is what was found for one label.
+type Result struct {
+	// Mask has a score for each sample. It ranks them, and always has a highest one.
+	Mask []float64
+	// Leaks are the samples that fresh traces confirmed, strongest first. Where traces
+	// say nothing of the labels, one call of Locate lists any with probability FalseAlarm at most.
+	Leaks []Leak
+	// Constant is set if the label hardly varies, so that no leak could have shown.
+	Constant bool
+
+	// Steps were trained, and the mask is that of step Checkpoint; 0 is the start.
+	Steps, Checkpoint int
+	// Bits is what templates on the mask's top samples tell of a held-out trace's label.
+	Bits float64
+	// Loss is the classifier's cross-entropy on held-out traces at the checkpoint, in nats.
+	Loss float64
+	// Width is the number of neighbouring samples that were averaged into one input.
+	Width int
+	// Trained and Tested count the traces that the game and the confirmation used.
+	Trained, Tested int
+}
+
+// Detected reports whether any leak was confirmed. False never means safe.
+func (r Result) Detected() bool { return len(r.Leaks) > 0 }
+
+// Leak is the evidence against one sample.
+type Leak struct {
+	Sample int `json:"sample"`
+	// Order is 1 if the sample's mean depends on the label, and 2 if its product with another's does.
+	Order int `json:"order"`
+	// Z is the test statistic in standard deviations, and Correlation the size of the effect, unsigned.
+	Z           float64 `json:"z"`
+	Correlation float64 `json:"correlation"`
+}
+
+// Locate finds the leaks of each label. It reads set twice whatever the number
+// of labels, in bounded memory, and leaves out the fixed group of a t-test. Its
+// results depend on the traces and the options alone.
+func Locate(ctx context.Context, set capture.Set, labels []aes.Label, options Options) ([]Result, error) {
+	if err := options.check(set); err != nil {
+		return nil, err
+	}
+	data, err := load(ctx, set, labels, options)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(data.sums, (*classSums).varies) {
+		return nil, capture.BadInput(errors.New("the label is the same in nearly every trace: capture with random plaintexts"))
+	}
+	if options.Steps == 0 {
+		options.Steps = options.defaultSteps(data.train.len())
+	}
+
+	results, tests := make([]Result, len(labels)), make([]*test, len(labels))
+	var done atomic.Int64
+	stepped := func() {
+		if options.Progress != nil {
+			options.Progress(int(done.Add(1)), options.Steps*len(labels))
+		}
+	}
+	workers := runtime.GOMAXPROCS(0)
+	if options.Paper != nil {
+		workers = 1 // its network is large, and shares each batch between goroutines
+	}
+	err = forEach(len(labels), workers, func(label int) (err error) {
+		results[label], tests[label], err = search(ctx, data, label, options, stepped)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return results, confirm(ctx, set, tests, results, options.Seed)
+}
+
+func (o Options) check(set capture.Set) error {
+	samples := set.Shape().Samples
+	switch {
+	case set.Len() < MinTraces:
+		return tooFew(set.Len())
+	case samples < 1:
+		return capture.BadInput(errors.New("the traces have no samples"))
+	case o.Steps < 0:
+		return capture.BadInput(errors.New("the number of steps is negative"))
+	case o.Paper != nil:
+		return o.Paper.check(samples)
+	}
+	return nil
+}
+
+func tooFew(traces int) error {
+	return capture.BadInput(fmt.Errorf("%d usable traces are too few to train on some and test on others: give at least %d", traces, MinTraces))
+}
+
+func (o Options) defaultSteps(traces int) int {
+	if o.Paper != nil {
+		return o.Paper.Steps
+	}
+	const epochs = 12
+	return min(max(epochs*traces/batchSize(traces), 300), 3000)
+}
+
+func forEach(n, workers int, do func(i int) error) error {
+	var group errgroup.Group
+	group.SetLimit(workers)
+	for i := range n {
+		group.Go(func() error { return do(i) })
+	}
+	return group.Wait()
+}
