@@ -22,6 +22,9 @@ type Config struct {
 	// ExtraWaitStates slows the flash beyond what FLASH_ACR asks for.
 	ExtraWaitStates int
 	UniqueID        [12]byte
+	// Patience, if set, is the number of CPU cycles after which a program that has
+	// touched neither the USART nor a pin is ErrRunaway.
+	Patience uint64
 }
 
 // The causes of a Fault.
@@ -55,6 +58,7 @@ const (
 	Reached   Stop = iota // the cycle count that was asked for
 	Waiting               // the firmware polls an idle USART, and nothing is on its way
 	Triggered             // the trigger pin changed
+	Sent                  // a byte went to the transmitter
 	returned              // from the function that Call entered
 	faulted
 )
@@ -62,11 +66,12 @@ const (
 // Chip is one microcontroller. It is not safe for concurrent use.
 type Chip struct {
 	core
-	cycles uint64
-	next   int32 // index in code of the instruction to run
-	stop   Stop
-	until  uint64 // of the Advance in progress
-	fault  *Fault
+	cycles   uint64
+	next     int32 // index in code of the instruction to run
+	stop     Stop
+	until    uint64 // of the Advance in progress
+	fault    *Fault
+	activeAt uint64 // the CPU cycle of the last sign of life
 
 	recording bool
 	log       []Cycle
@@ -107,7 +112,7 @@ func (c *Chip) Load(p capture.Program) error {
 // entry point from the vector table at an address. Memory, Cycles and Now carry on.
 func (c *Chip) Start(vectors uint32) {
 	c.core = core{z: 1}
-	c.fault = nil
+	c.fault, c.activeAt = nil, c.cycles
 	c.peripherals = resetPeripherals()
 	c.usart = usart{line: c.usart.line}
 	c.setClock(internalHz)
@@ -137,7 +142,10 @@ func (c *Chip) CycleAt(t time.Duration) uint64 {
 }
 
 // Idle moves the chip's time on to t without executing anything.
-func (c *Chip) Idle(t time.Duration) { c.cycles = c.CycleAt(t) }
+func (c *Chip) Idle(t time.Duration) {
+	c.cycles = c.CycleAt(t)
+	c.activeAt = c.cycles
+}
 
 func (c *Chip) setClock(hz float64) { c.epoch, c.epochCycles, c.hz = c.Now(), c.cycles, hz }
 
@@ -147,12 +155,15 @@ func (c *Chip) PC() uint32 { return c.code.insts[c.next].head.PC }
 // Trigger returns the level of PA12.
 func (c *Chip) Trigger() bool { return c.trigger }
 
-// Advance runs until Cycles reaches until, the trigger pin changes or the firmware
-// waits for input. It may pass until by a few instructions. The error is a *Fault.
+// Advance runs until Cycles reaches until, or for one of the other reasons that
+// Stop lists. It may pass until by a few instructions. The error is a *Fault.
 func (c *Chip) Advance(until uint64) (Stop, error) {
 	c.stop, c.until = Reached, until
 	for c.fault == nil && c.stop == Reached && c.cycles < until {
 		c.step()
+	}
+	if patience := c.config.Patience; patience != 0 && c.cycles-c.activeAt > patience {
+		c.fail(fmt.Errorf("%w: no input or output for %d CPU cycles", ErrRunaway, patience))
 	}
 	if c.fault != nil {
 		return faulted, c.fault

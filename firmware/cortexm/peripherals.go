@@ -163,6 +163,7 @@ func (c *Chip) writePeripheral(address uint32, size uint8, value uint32) {
 }
 
 func (c *Chip) writeGPIO(port *[gpioWords]uint32, word, value uint32) {
+	c.activeAt = c.cycles
 	switch word {
 	case gpioBSRR:
 		port[gpioODR] = port[gpioODR]&^(value>>16) | value&0xFFFF

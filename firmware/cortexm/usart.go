@@ -8,6 +8,7 @@ import (
 )
 
 // Line is how the host has set up its end of the serial line: 8 data bits and one stop bit.
+// The zero Line matches whatever the chip uses, as a pseudo-terminal does.
 type Line struct {
 	Baud       int
 	EvenParity bool
@@ -85,7 +86,7 @@ func (c *Chip) Send(data []byte) {
 		at = max(at, c.usart.incoming[n-1].At)
 	}
 	for _, b := range data {
-		at += c.usart.line.ByteTime()
+		at += c.ByteTime()
 		c.Deliver(Frame{b, at})
 	}
 }
@@ -114,19 +115,33 @@ func (c *Chip) Link() error {
 	return errors.Join(c.link(usartReceive, rxPin), c.link(usartTransmit, txPin))
 }
 
-func (c *Chip) link(direction uint32, pin uint) error {
-	u := &c.usart
-	cr1, divisor := u.registers[usartCR1], u.registers[usartBRR]
-	if bit(cr1, 15) { // oversampling by 8
+func (c *Chip) baud() float64 {
+	divisor := c.usart.registers[usartBRR]
+	if bit(c.usart.registers[usartCR1], 15) { // oversampling by 8
 		divisor = divisor>>4<<3 | divisor&7
 	}
-	baud := c.usartHz() / float64(max(divisor, 1))
+	return c.usartHz() / float64(max(divisor, 1))
+}
+
+// ByteTime returns how long one byte takes between host and chip.
+func (c *Chip) ByteTime() time.Duration {
+	line := c.usart.line
+	if line.Baud == 0 {
+		line.Baud = max(1, int(c.baud()))
+	}
+	return line.ByteTime()
+}
+
+func (c *Chip) link(direction uint32, pin uint) error {
+	u := &c.usart
+	cr1, baud := u.registers[usartCR1], c.baud()
 	const format, even = 1<<12 | 1<<10 | 1<<9, 1<<12 | 1<<10 // M, PCE, PS
 	switch {
 	case cr1&usartEnable == 0 || cr1&direction == 0:
 		return fmt.Errorf("USART1_CR1 does not enable PA%d", pin)
 	case c.pinMode(pin) != 2 || field(c.gpio[0][gpioAFRH], 4*(pin-8)+3, 4*(pin-8)) != 7:
 		return fmt.Errorf("PA%d is not set to alternate function 7", pin)
+	case u.line == Line{}:
 	case math.Abs(baud/float64(u.line.Baud)-1) > baudTolerance:
 		return fmt.Errorf("PA%d runs at %.0f baud and the host at %d", pin, baud, u.line.Baud)
 	case cr1&format != even*flag(u.line.EvenParity):
@@ -138,6 +153,7 @@ func (c *Chip) link(direction uint32, pin uint) error {
 // updateUSART takes in the bytes that have arrived and brings ISR up to date.
 func (c *Chip) updateUSART() {
 	u, now := &c.usart, c.Now()
+	c.activeAt = c.cycles
 	status := &u.registers[usartISR]
 	for ; len(u.incoming) > 0 && u.incoming[0].At <= now; u.incoming = u.incoming[1:] {
 		switch keepsOld := !bit(u.registers[usartCR3], 12); {
@@ -153,7 +169,7 @@ func (c *Chip) updateUSART() {
 	cr1 := u.registers[usartCR1]
 	acknowledged := (cr1&usartTransmit<<18 | cr1&usartReceive<<20) * (cr1 & usartEnable) // TEACK, REACK
 	*status = *status&(framingError|overrun|receiveNotEmpty) | acknowledged |
-		transmitEmpty*flag(now >= u.sentAt-u.line.ByteTime()) | transmitComplete*flag(now >= u.sentAt)
+		transmitEmpty*flag(now >= u.sentAt-c.ByteTime()) | transmitComplete*flag(now >= u.sentAt)
 }
 
 func (c *Chip) readUSART(word uint32) {
@@ -177,7 +193,7 @@ func (c *Chip) readUSART(word uint32) {
 func (c *Chip) skipWait() {
 	u, now := &c.usart, c.Now()
 	next := time.Duration(math.MaxInt64)
-	for _, t := range [...]time.Duration{u.sentAt - u.line.ByteTime(), u.sentAt} {
+	for _, t := range [...]time.Duration{u.sentAt - c.ByteTime(), u.sentAt} {
 		if t > now {
 			next = min(next, t)
 		}
@@ -189,6 +205,7 @@ func (c *Chip) skipWait() {
 		c.stop = Waiting
 	} else if !c.recording {
 		c.cycles = max(c.cycles, min(c.CycleAt(next), c.until))
+		c.activeAt = c.cycles
 	}
 }
 
@@ -203,8 +220,8 @@ func (c *Chip) writeUSART(word, value uint32) {
 		if u.registers[usartISR]&transmitEmpty == 0 {
 			c.misuse("USART1_TDR is overwritten with 0x%02x before TXE is set", value&0xFF)
 		}
-		u.sentAt = max(u.sentAt, c.Now()) + u.line.ByteTime()
-		u.poll = pollState{}
+		u.sentAt = max(u.sentAt, c.Now()) + c.ByteTime()
+		u.poll, c.stop = pollState{}, Sent
 		if c.link(usartTransmit, txPin) == nil {
 			u.outgoing = append(u.outgoing, Frame{byte(value), u.sentAt})
 		}
