@@ -1,0 +1,167 @@
+package align
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/cmplx"
+	"runtime"
+	"slices"
+	"sync"
+
+	"gonum.org/v1/gonum/dsp/fourier"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+const (
+	// SamplesPerCycle is what clock recovery resamples to.
+	SamplesPerCycle = 4
+	// ClockPilot is how many traces NewClock looks at.
+	ClockPilot = 64
+
+	// clockTolerance is how far the target's clock may be from its stated rate.
+	clockTolerance = 0.04
+	// The clock's line must be this many times the median power around it.
+	clockProminence = 8
+	// Below this rate the clock's line is lost among its own aliases.
+	fewestPerCycle = 2.5
+	fewestCycles   = 64
+	// pilotSamples bounds the work on each trace of the pilot.
+	pilotSamples = 1 << 16
+)
+
+// ErrNoClock means that the target's clock cannot be followed in the traces.
+var ErrNoClock = errors.New("no clock found in the traces")
+
+// FreeRunning reports whether the scope's clock is known not to be locked to the target's.
+func FreeRunning(layout capture.Layout) bool {
+	return math.Abs(layout.SamplesPerCycle-math.Round(layout.SamplesPerCycle)) > 1e-9
+}
+
+// Clock follows the target's clock through traces from a free-running scope, and
+// resamples them so that sample 4c+k always lies in CPU cycle c after the trigger.
+//
+// It never changes once made, and is safe for concurrent use. Sets that are to be
+// compared sample by sample should share one; another range or window needs a new one.
+type Clock struct {
+	in, out capture.Layout
+	tracker tracker
+	rate    float64 // samples per CPU cycle, over the pilot
+	// origin is the clock's phase, in cycles, at which output sample 0 lies.
+	origin float64
+	shape  shape
+}
+
+// NewClock finds the clock in the first ClockPilot traces of a set, within 4% of the rate that its layout states.
+func NewClock(set capture.Set) (*Clock, error) {
+	layout := set.Shape()
+	cycles := math.Floor(float64(layout.Samples) / layout.SamplesPerCycle)
+	if set.Len() == 0 || !(layout.SamplesPerCycle >= fewestPerCycle && cycles >= fewestCycles) {
+		return nil, fmt.Errorf("%w: it takes %v samples to a CPU cycle and %d CPU cycles", ErrNoClock, fewestPerCycle, fewestCycles)
+	}
+	var batch capture.Batch
+	head := capture.Crop(set, 0, min(layout.Samples, pilotSamples))
+	if err := head.Read(0, min(set.Len(), ClockPilot), &batch); err != nil {
+		return nil, err
+	}
+	pilot := make([][]float32, batch.Len())
+	for i := range pilot {
+		pilot[i] = make([]float32, batch.Samples)
+		capture.Row(&batch, i, pilot[i])
+	}
+	frequency, ok := findLine(pilot, 1/layout.SamplesPerCycle)
+	if !ok {
+		return nil, fmt.Errorf("%w within %v%% of %.4g samples to a CPU cycle", ErrNoClock, 100*clockTolerance, layout.SamplesPerCycle)
+	}
+	c := &Clock{in: layout, out: layout, tracker: newTracker(frequency)}
+	if err := c.calibrate(pilot); err != nil {
+		return nil, err
+	}
+	c.out.Samples, c.out.SamplesPerCycle = SamplesPerCycle*int(cycles), SamplesPerCycle
+	c.out.Interval = layout.Interval * layout.SamplesPerCycle / SamplesPerCycle
+	return c, nil
+}
+
+// findLine returns the frequency, in cycles per sample, of the strongest line near nominal.
+func findLine(pilot [][]float32, nominal float64) (frequency float64, ok bool) {
+	// Short segments keep the line in one place while the clock drifts.
+	length := min(len(pilot[0]), int(256/nominal))
+	size := 1 << int(math.Ceil(math.Log2(4*float64(length))))
+	fft, segment, power := fourier.NewFFT(size), make([]float64, size), make([]float64, size/2+1)
+	spectrum := make([]complex128, len(power))
+	for _, trace := range pilot {
+		for first := 0; first+length <= min(len(trace), 4*length); first += length {
+			for t, v := range trace[first:][:length] {
+				segment[t] = float64(v-trace[first]) * hann(t, length)
+			}
+			for k, v := range fft.Coefficients(spectrum, segment) {
+				power[k] += real(v)*real(v) + imag(v)*imag(v)
+			}
+		}
+	}
+	bin := func(offset float64) int { return min(size/2, int(nominal*(1+offset)*float64(size))) }
+	around := slices.Sorted(slices.Values(power[bin(-0.25):bin(0.25)]))
+	band := power[bin(-clockTolerance) : bin(clockTolerance)+1]
+	at := slices.Index(band, slices.Max(band))
+	inside := at > 0 && at < len(band)-1
+	return float64(bin(-clockTolerance)+at) / float64(size), inside && band[at] > clockProminence*around[len(around)/2]
+}
+
+// calibrate learns the clock's rate, its phase at the trigger and the shape of a cycle.
+func (c *Clock) calibrate(pilot [][]float32) error {
+	var start complex128
+	var fit shapeFit
+	var path path
+	for _, trace := range pilot {
+		c.tracker.follow(trace, &path)
+		last := len(trace) - 1
+		start += cmplx.Rect(1, 2*math.Pi*path.at(0))
+		c.rate += float64(last) / (path.at(last) - path.at(0)) / float64(len(pilot))
+		fit.add(trace, &path)
+	}
+	// A trigger that falls anywhere within one sample still leaves this above 0.75.
+	if cmplx.Abs(start) < 0.5*float64(len(pilot)) {
+		return fmt.Errorf("%w: they do not start in step with it, so the trigger is not the target's", ErrNoClock)
+	}
+	c.shape = fit.shape()
+	c.origin = cmplx.Phase(start) / (2 * math.Pi)
+	return nil
+}
+
+// Rate returns the true number of the scope's samples in a CPU cycle, as the mean over the pilot.
+func (c *Clock) Rate() float64 { return c.rate }
+
+// Layout describes resampled traces. They have as many CPU cycles as the window holds at the stated rate.
+func (c *Clock) Layout() capture.Layout { return c.out }
+
+// View returns set, resampled as it is read. Its traces must be shaped like the pilot's.
+func (c *Clock) View(set capture.Set) capture.Set {
+	layout := set.Shape()
+	layout.Samples, layout.SamplesPerCycle, layout.Interval = c.out.Samples, c.out.SamplesPerCycle, c.out.Interval
+	return capture.Transform(set, layout, c.apply)
+}
+
+// Resample resets out and fills it with the traces of in, labels included, using every core.
+func (c *Clock) Resample(in, out *capture.Batch) {
+	out.Reset(c.View(in).Shape(), in.Len())
+	out.PutLabels(0, in)
+	c.apply(in, out)
+}
+
+func (c *Clock) apply(in, out *capture.Batch) {
+	if in.Samples != c.in.Samples {
+		panic("align: a clock resamples only traces as long as its pilot's")
+	}
+	var group sync.WaitGroup
+	workers := min(in.Len(), runtime.GOMAXPROCS(0))
+	for worker := range workers {
+		group.Go(func() {
+			r := newResampler(c)
+			for i := worker; i < in.Len(); i += workers {
+				r.resample(in, out, i)
+			}
+		})
+	}
+	group.Wait()
+}
