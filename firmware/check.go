@@ -31,7 +31,7 @@ func (im *Image) Check() (*Report, error) {
 		return report, nil
 	}
 	err = fmt.Errorf("the firmware failed its check in the emulator: %w", err)
-	if len(im.Plan.Copies) == 0 {
+	if im.Plan.Untouched() {
 		return nil, capture.BadInput(err)
 	}
 	return nil, err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sync"
 
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/firmware/noise"
@@ -14,7 +15,7 @@ import (
 
 // Cipher is a compiled source. It is safe for concurrent use.
 //
-// Every image of a cipher, the one with no plan included, is linked from one
+// Every image of a cipher, but for those that hide loops, is linked from one
 // assembly, so a site means the same instruction in all of them. That assembly is
 // the compiler's untouched output whenever it leaves a register free. If it leaves
 // none, the source is compiled again with one reserved, and only Unreserved
@@ -25,6 +26,28 @@ type Cipher struct {
 
 	toolchain  *Toolchain
 	unreserved *noise.Assembly
+
+	mutex  sync.Mutex
+	hiding *noise.Assembly // once compiled
+}
+
+// ErrNoLoopMarks means that a plan asks to hide loops in a source that marks none.
+var ErrNoLoopMarks = errors.New("shuffle and decoy need loops marked with LEAKLOOP_FOR, and the source has none")
+
+// Hiding returns the assembly from which plans with Hidden loops are linked, or ErrNoLoopMarks.
+func (c *Cipher) Hiding(ctx context.Context) (*noise.Assembly, error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.hiding == nil {
+		var err error
+		if _, c.hiding, err = c.compileFreeing(ctx, "-DLEAKLOOP_HIDING"); err != nil {
+			return nil, fmt.Errorf("compile firmware %s with its loop marks in force: %w", c.Source.Name, err)
+		}
+	}
+	if len(c.hiding.Loops) == 0 {
+		return nil, capture.BadInput(ErrNoLoopMarks)
+	}
+	return c.hiding, nil
 }
 
 // Compile compiles every C and assembly file of source.

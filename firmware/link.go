@@ -22,7 +22,7 @@ var ErrTooLarge = errors.New("the image does not fit")
 
 // Link builds the image that plan describes. The zero plan gives the untouched firmware.
 func (c *Cipher) Link(ctx context.Context, plan noise.Plan) (*Image, error) {
-	image, err := c.link(ctx, c.Assembly, plan)
+	image, err := c.link(ctx, plan)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (c *Cipher) Link(ctx context.Context, plan noise.Plan) (*Image, error) {
 // overhead. Unless the cipher was Recompiled, that is the image of the zero plan.
 // If it was, this image's sites are its own and must not go into a plan.
 func (c *Cipher) Unreserved(ctx context.Context) (*Image, error) {
-	return c.link(ctx, c.unreserved, noise.Plan{})
+	return c.linkFrom(ctx, c.unreserved, noise.Plan{})
 }
 
 // Fit links plan with as many of its first copies as keep Image.Bytes within budget and the chip.
@@ -44,7 +44,7 @@ func (c *Cipher) Unreserved(ctx context.Context) (*Image, error) {
 func (c *Cipher) Fit(ctx context.Context, plan noise.Plan, budget int) (*Image, error) {
 	budget = min(budget, c.room())
 	for {
-		image, err := c.link(ctx, c.Assembly, plan)
+		image, err := c.link(ctx, plan)
 		if err != nil || image.Bytes() <= budget {
 			return image, err
 		}
@@ -67,7 +67,18 @@ func (c *Cipher) room() int {
 	return cortexm.FlashBytes
 }
 
-func (c *Cipher) link(ctx context.Context, assembly *noise.Assembly, plan noise.Plan) (*Image, error) {
+func (c *Cipher) link(ctx context.Context, plan noise.Plan) (*Image, error) {
+	if len(plan.Hidden) == 0 {
+		return c.linkFrom(ctx, c.Assembly, plan)
+	}
+	assembly, err := c.Hiding(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.linkFrom(ctx, assembly, plan)
+}
+
+func (c *Cipher) linkFrom(ctx context.Context, assembly *noise.Assembly, plan noise.Plan) (*Image, error) {
 	out, err := assembly.Apply(plan)
 	if err != nil {
 		return nil, err

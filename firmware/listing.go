@@ -37,20 +37,31 @@ func (im *Image) listed(member int) []int {
 	return lines
 }
 
+// NoiseSites returns where the image differs from the untouched firmware: the sites
+// with insertions and, if it hides loops, one site in each loop mark.
+func (im *Image) NoiseSites() []int {
+	sites := im.Plan.Sites()
+	if len(im.Plan.Hidden) > 0 {
+		sites = append(sites, im.assembly.Loops...)
+	}
+	slices.Sort(sites)
+	return slices.Compact(sites)
+}
+
 // SourceText is a file that sites refer to. Lines[0] is line 1.
 type SourceText struct {
 	File  string
 	Lines []string
 }
 
-// Sources returns the files of the source, and leakloop.h, that the image's sites refer to.
+// Sources returns the files of the source, and our headers, that the image's sites refer to.
 func (im *Image) Sources() []SourceText {
 	if im.cipher == nil {
 		return nil
 	}
-	header, _ := embedded.ReadFile("src/include/leakloop.h") // embedded, so it is there
+	headers, _ := embeddedFiles("include") // embedded, so they are there
 	var texts []SourceText
-	for _, f := range append(slices.Clip(im.cipher.Source.Files), File{"leakloop.h", header}) {
+	for _, f := range slices.Concat(im.cipher.Source.Files, headers) {
 		if slices.ContainsFunc(im.Sites, func(s noise.Site) bool { return s.File == f.Name }) {
 			text := strings.ReplaceAll(string(f.Data), "\r\n", "\n")
 			texts = append(texts, SourceText{f.Name, strings.Split(strings.TrimSuffix(text, "\n"), "\n")})

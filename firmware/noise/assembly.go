@@ -23,6 +23,8 @@ type Assembly struct {
 	Skipped []Skip
 	// Marked says that the cipher has trigger marks.
 	Marked bool
+	// Loops has a site in each LEAKLOOP_FOR and LEAKLOOP_STATE, if the source was compiled for hiding.
+	Loops []int
 
 	units []*unit
 	entry *function
@@ -346,6 +348,11 @@ func (a *Assembly) number(reached []*function) {
 				ID: s.site, Function: f.name, File: s.file, Line: s.line, Text: s.String(),
 				Rewritable: f.copied, Conditional: conditional > 0,
 			})
+			if name, _ := s.target(); name == noiseSource && !slices.ContainsFunc(a.Loops, func(id int) bool {
+				return a.Sites[id].File == s.file && a.Sites[id].Line == s.line
+			}) {
+				a.Loops = append(a.Loops, s.site)
+			}
 			conditional = max(conditional-1, s.itLength())
 		}
 	}

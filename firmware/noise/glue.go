@@ -5,7 +5,12 @@ import (
 	"strings"
 )
 
-const triggerPort = "leakloop_trigger_port"
+// Symbols that leakloop.h declares and the glue defines.
+const (
+	triggerPort = "leakloop_trigger_port"
+	noiseSource = "leakloop_noise"
+	stateCounts = "leakloop_states"
+)
 
 // frozenWord stands in for inserted randomness in a frozen build. Any word with mixed bits would do.
 const frozenWord = 0x9E3779B9
@@ -25,16 +30,22 @@ leakloop_trigger_port:
 leakloop_trigger_spare:
 	.word 0
 `)
-	if len(p.Copies) == 0 {
+	if p.Untouched() {
 		return b.String()
 	}
-	b.WriteString("\n@ The randomness of everything that was inserted.\n" + functionStart("leakloop_noise"))
+	if len(p.Hidden) > 0 {
+		b.WriteString(hidingTables(p.Hidden))
+	}
+	b.WriteString("\n@ The randomness of everything that was inserted.\n" + functionStart(noiseSource))
 	if p.Frozen {
 		fmt.Fprintf(&b, "\tpush {r3, lr}\n\tbl leakloop_random\n\tldr r0, =%#x @ frozen: a control, not a defence\n\tpop {r3, pc}\n", frozenWord)
 	} else {
 		b.WriteString("\tb leakloop_random\n")
 	}
-	b.WriteString(functionEnd("leakloop_noise"))
+	b.WriteString(functionEnd(noiseSource))
+	if len(p.Copies) == 0 {
+		return b.String()
+	}
 
 	fmt.Fprintf(&b, "\n@ Runs one of %d copies of the cipher, which keep %s for inserted instructions.\n", p.Pool(), a.Register)
 	b.WriteString(functionStart(entry))

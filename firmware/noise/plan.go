@@ -29,11 +29,14 @@ type Site struct {
 	Conditional bool
 }
 
-// Plan says how to build an image. One with no copies is the untouched
+// Plan says how to build an image. The zero plan is the untouched
 // firmware: no wrapper, no choice of copy and no use of the reserved register.
 type Plan struct {
 	// Copies is the pool; each call of cipher_encrypt runs one, chosen at random.
 	Copies []Copy `json:"copies,omitempty"`
+	// Hidden lists the marked loops that run in random order among decoys. With any, the
+	// source is compiled anew, and the sites that Copies names are those of that assembly.
+	Hidden []Loop `json:"hidden,omitempty"`
 	// RandomRegister starts each call with a fresh random word in the reserved register, instead of zero.
 	RandomRegister bool `json:"random_register,omitempty"`
 	// Frozen replaces all inserted randomness by constants at the same cost, so that
@@ -59,6 +62,9 @@ type Insertion struct {
 	// Why becomes the comment in the hardened assembly.
 	Why string `json:"why,omitempty"`
 }
+
+// Untouched reports whether p asks for no change at all.
+func (p Plan) Untouched() bool { return len(p.Copies) == 0 && len(p.Hidden) == 0 }
 
 // Pool returns the number of copies that can run, which is what capture.Job.Pool wants.
 func (p Plan) Pool() int {
@@ -99,6 +105,11 @@ func (a *Assembly) check(p Plan) error {
 	}
 	if len(p.Copies) == 0 && p.RandomRegister {
 		return fmt.Errorf("a plan that loads the reserved register needs at least one copy")
+	}
+	for _, loop := range p.Hidden {
+		if err := loop.check(); err != nil {
+			return err
+		}
 	}
 	for _, c := range p.Copies {
 		if c.Marker != nil {

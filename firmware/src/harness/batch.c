@@ -29,6 +29,8 @@ uint32_t leakloop_random(void)
     return rotate(b * 5, 7) * 9;
 }
 
+enum lane { PLAINTEXT, KEY, NOISE, COIN, KEY_MASKS };
+
 /* Philox4x32-10 of the counter {index, lane, 0, 0}. */
 static void philox(uint32_t out[4], const uint32_t seed[2], uint32_t index, uint32_t lane)
 {
@@ -60,10 +62,23 @@ static void encrypt(int whole_call)
     leakloop_trigger_port = &unconnected;
 }
 
+/* A cipher may draw masks for its key. They come from a stream of their own, so
+ * that a trace depends on its job and index alone, and not on what ran before. */
+static void install_key(void)
+{
+    static const uint32_t seed[2];
+    uint32_t kept[4];
+
+    memcpy(kept, noise, sizeof kept);
+    philox(noise, seed, 0, KEY_MASKS);
+    cipher_set_key((const uint8_t *)key);
+    memcpy(noise, kept, sizeof kept);
+}
+
 void harness_set_key(const uint8_t bytes[16])
 {
     memcpy(key, bytes, 16);
-    cipher_set_key((const uint8_t *)key);
+    install_key();
 }
 
 void harness_encrypt(uint8_t bytes[16])
@@ -81,13 +96,14 @@ void harness_batch(unsigned scheme, const struct batch *batch, uint32_t digest[4
     digest[0] = digest[1] = digest[2] = digest[3] = 0;
     for (uint32_t index = batch->first; index - batch->first != batch->count; index++) {
         if (scheme & RANDOM_KEYS) {
-            philox(drawn, batch->seed, index, 1);
+            philox(drawn, batch->seed, index, KEY);
+            philox(noise, batch->seed, index, KEY_MASKS);
             cipher_set_key((const uint8_t *)drawn);
         }
-        philox(block, batch->seed, index, 0);
+        philox(block, batch->seed, index, PLAINTEXT);
         if (scheme & FIXED_VS_RANDOM) {
             /* Both groups run the same instructions. */
-            philox(noise, batch->seed, index, 3);
+            philox(noise, batch->seed, index, COIN);
             uint32_t fixed = -(noise[0] & 1);
 
             __asm__("" : "+r"(fixed));
@@ -95,7 +111,7 @@ void harness_batch(unsigned scheme, const struct batch *batch, uint32_t digest[4
                 block[w] ^= (block[w] ^ batch->fixed[w]) & fixed;
         }
         /* Last, so that the supply has settled from the plaintext when the trigger rises. */
-        philox(noise, batch->seed, index, 2);
+        philox(noise, batch->seed, index, NOISE);
 
         while (DWT_CYCCNT - started < batch->spacing) {
         }
@@ -105,5 +121,5 @@ void harness_batch(unsigned scheme, const struct batch *batch, uint32_t digest[4
             digest[w] = rotate(digest[w], 5) * 0x9E3779B1 + block[w];
     }
     if (scheme & RANDOM_KEYS)
-        cipher_set_key((const uint8_t *)key);
+        install_key();
 }

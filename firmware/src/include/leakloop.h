@@ -33,12 +33,31 @@ LEAKLOOP_INLINE void leakloop_trigger(uint32_t edge)
 /* It closes here, or else when cipher_encrypt returns. */
 #define leakloop_trigger_low() leakloop_trigger(LEAKLOOP_TRIGGER_LOW)
 
-/* What a marked loop computes. */
+/* Loop marks, for the defences shuffle and decoy.
+ *
+ * LEAKLOOP_FOR(i, passes, step, round, body) runs body for i from 0 to passes - 1.
+ * It promises that the passes, 4, 8 or 16 of them, are independent and together
+ * cover a 16-byte state. Step and round (0 to 10) say what the loop computes.
+ *
+ * A defended build runs the passes in random order among decoys: the same
+ * instructions on dummy states. The states lie side by side in one array and i
+ * runs on across all of them, so no instruction ever chooses between real and
+ * dummy. The body must therefore keep to these rules:
+ *
+ *   - Whatever it writes, or indexes by i, is declared with LEAKLOOP_STATE.
+ *   - Anything else, such as a round key, is indexed by i % passes.
+ *   - LEAKLOOP_BESIDE(b, j) is the index of byte j % 16 of the state that has byte b.
+ *
+ * Outside marked loops, LEAKLOOP_REAL(name) points at the real 16 bytes.
+ * In any other build the marks are plain arrays and loops. */
 enum leakloop_step { LEAKLOOP_ADD_KEY, LEAKLOOP_SUB_BYTES, LEAKLOOP_SHIFT_ROWS, LEAKLOOP_MIX_COLUMNS };
 
+#ifdef LEAKLOOP_HIDING
+#include <leakloop_hiding.h>
+#else
 #define LEAKLOOP_STATE(name) uint8_t name[16] __attribute__((aligned(4)))
 #define LEAKLOOP_REAL(name) (name)
-#define LEAKLOOP_BESIDE(i, j) ((j) % 16u)
+#define LEAKLOOP_BESIDE(b, j) ((j) % 16u)
 #define LEAKLOOP_FOR(i, passes, step, round, ...) \
     do {                                          \
         (void)(round);                            \
@@ -46,6 +65,7 @@ enum leakloop_step { LEAKLOOP_ADD_KEY, LEAKLOOP_SUB_BYTES, LEAKLOOP_SHIFT_ROWS, 
             __VA_ARGS__;                          \
         }                                         \
     } while (0)
+#endif
 
 #endif /* __ASSEMBLER__ */
 #endif

@@ -1,0 +1,93 @@
+package noise
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Step is what a marked loop computes.
+type Step string
+
+// The steps, as leakloop.h has them.
+const (
+	AddKey     Step = "add_key"
+	SubBytes   Step = "sub_bytes"
+	ShiftRows  Step = "shift_rows"
+	MixColumns Step = "mix_columns"
+)
+
+// steps is in the order of enum leakloop_step.
+func steps() []Step { return []Step{AddKey, SubBytes, ShiftRows, MixColumns} }
+
+// MaxDecoys is the most that keeps a pass's index within a byte.
+const MaxDecoys = 15
+
+const lastRound = 10
+
+// Loop asks for one marked loop to run its passes in random order, among Decoys dummy passes for each real one.
+type Loop struct {
+	Step   Step `json:"step"`
+	Round  int  `json:"round"` // 0 is the first key addition
+	Decoys int  `json:"decoys"`
+}
+
+func (l Loop) check() error {
+	if !slices.Contains(steps(), l.Step) || l.Round < 0 || l.Round > lastRound || l.Decoys < 0 || l.Decoys > MaxDecoys {
+		return fmt.Errorf("cannot hide %q of round %d among %d decoys: rounds are 0 to %d and decoys 0 to %d", l.Step, l.Round, l.Decoys, lastRound, MaxDecoys)
+	}
+	return nil
+}
+
+// Hide returns the loops within depth rounds of either end of the cipher, each with the given decoys.
+//
+// Depth 1 is every step that handles a value which follows from the plaintext or
+// the ciphertext and at most two key bytes. Depth 5 is the whole cipher.
+func Hide(depth, decoys int) []Loop {
+	var loops []Loop
+	for round := range lastRound + 1 {
+		for _, step := range steps() {
+			// How many S-box layers lie between the plaintext and this step's end, and between the ciphertext and its start.
+			fromStart, fromEnd := round, lastRound-round
+			switch step {
+			case AddKey:
+				fromStart++
+			case SubBytes, ShiftRows:
+				fromEnd++
+			}
+			exists := step == AddKey || round > 0 && (step != MixColumns || round < lastRound)
+			if exists && min(fromStart, fromEnd) <= depth {
+				loops = append(loops, Loop{step, round, decoys})
+			}
+		}
+	}
+	return loops
+}
+
+// places orders the 16 states of an array. The first is LEAKLOOP_REAL_PLACE, and
+// the others follow by how well their indices pass for its indices.
+const places = "6, 5, 10, 4, 7, 3, 12, 2, 14, 9, 1, 13, 8, 11, 0, 15"
+
+// hidingTables returns what leakloop_hiding.h reads.
+func hidingTables(loops []Loop) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, `
+@ For each step and rounds 0 to 10, the states that a marked loop runs on in random
+@ order: the real one and its decoys. 0 leaves the loop in order.
+	.section .rodata.%s, "a", %%progbits
+	.global %[1]s, leakloop_places
+%[1]s:
+`, stateCounts)
+	most := 1
+	for _, step := range steps() {
+		counts := slices.Repeat([]string{"0"}, lastRound+1)
+		for _, loop := range loops {
+			if loop.Step == step {
+				counts[loop.Round], most = fmt.Sprint(loop.Decoys+1), max(most, loop.Decoys+1)
+			}
+		}
+		fmt.Fprintf(&b, "\t.byte %s @ %s\n", strings.Join(counts, ", "), step)
+	}
+	fmt.Fprintf(&b, "leakloop_places:\n\t.byte %d, %s\n", most, places)
+	return b.String()
+}
