@@ -117,8 +117,19 @@ func (t transformed) Read(first, n int, into *Batch) error {
 	return nil
 }
 
+// Cropper is a Set that can read part of each trace without reading the rest.
+type Cropper interface {
+	Crop(from, to int) Set
+}
+
+// Crop implements Cropper.
+func (s subset) Crop(from, to int) Set { return subset{Crop(s.Set, from, to), s.first, s.n} }
+
 // Crop returns a view of samples from up to but excluding to, which must lie within the traces.
 func Crop(set Set, from, to int) Set {
+	if c, ok := set.(Cropper); ok {
+		return c.Crop(from, to)
+	}
 	layout := set.Shape()
 	layout.Samples = to - from
 	return Transform(set, layout, func(in, out *Batch) {

@@ -129,6 +129,13 @@ func (f *File) Read(first, n int, into *capture.Batch) error {
 	return f.checkValues(first, into)
 }
 
+// Crop implements capture.Cropper. The view lasts until f is closed.
+func (f *File) Crop(from, to int) capture.Set {
+	view := *f
+	view.traces, view.closers = f.traces.crop(window{0, f.Len(), from, to - from}), nil
+	return &view
+}
+
 // checkValues replaces the marks of over-range samples, and refuses what would spoil every statistic.
 func (f *File) checkValues(first int, b *capture.Batch) error {
 	limit := math.MaxFloat64

@@ -8,8 +8,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-
-	"github.com/google/renameio/v2"
 )
 
 const (
@@ -178,25 +176,4 @@ func npyHeader(d dtype, shape ...int) []byte {
 	dict := fmt.Sprintf("{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%s), }", order, d.kind, d.size, dims)
 	header := binary.LittleEndian.AppendUint16([]byte(npyMagic+"\x01\x00"), npyHeaderBytes-10)
 	return fmt.Appendf(header, "%-*s\n", npyHeaderBytes-11, dict)
-}
-
-// WriteCurves replaces path with a float64 .npy file: a vector for one curve, a row for each of several.
-func WriteCurves(path string, curves ...[]float64) error {
-	if len(curves) == 0 {
-		return fmt.Errorf("write %s: there is no curve", path)
-	}
-	data := npyHeader(dtype{'f', 8}, len(curves), len(curves[0]))
-	if len(curves) == 1 {
-		data = npyHeader(dtype{'f', 8}, len(curves[0]))
-	}
-	for _, curve := range curves {
-		if len(curve) != len(curves[0]) {
-			return fmt.Errorf("write %s: the curves differ in length", path)
-		}
-		data = append(data, bytesOf(curve)...)
-	}
-	if err := renameio.WriteFile(path, data, 0o644); err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	return nil
 }
