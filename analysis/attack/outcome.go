@@ -23,10 +23,32 @@ const (
 // Disclosure is the number of traces from which a secret stays found, as the
 // median over disjoint attack sets. Nil means more than were captured.
 type Disclosure struct {
+	// WeakestByte is the count for the byte that falls first.
 	WeakestByte *int `json:"weakest_byte"`
 	MedianByte  *int `json:"median_byte"`
 	// WholeKey is reached when the key's rank stays under 2^32.
 	WholeKey *int `json:"whole_key"`
+}
+
+// Counts is a Disclosure with a number in every place.
+type Counts struct {
+	WeakestByte int `json:"weakest_byte"`
+	MedianByte  int `json:"median_byte"`
+	WholeKey    int `json:"whole_key"`
+}
+
+// Trial is one secret attacked in disjoint sets of one size.
+type Trial struct {
+	Size int `json:"set_size"`
+	// Counts has, for each set, the traces from which the secret stayed found, or 0 if it did not.
+	Counts []int `json:"counts"`
+}
+
+// Trials holds the trials behind a Disclosure. Each count comes from the variant that did best at it.
+type Trials struct {
+	Bytes       []Trial `json:"bytes"` // in the order attacked
+	WeakestByte Trial   `json:"weakest_byte"`
+	WholeKey    Trial   `json:"whole_key"`
 }
 
 // Outcome is what one attacker achieved on one set.
@@ -40,6 +62,12 @@ type Outcome struct {
 	// EntropyBits is log2 of the whole key's rank after all the traces.
 	EntropyBits float64     `json:"entropy_bits"`
 	Ranks       []RankPoint `json:"ranks"`
+	// Floor is the low end of the 95% interval of each count. Where the attacker failed
+	// it is half the traces: a count that it would very probably not have done with.
+	Floor Counts `json:"traces_to_disclosure_low"`
+	// Trials is what the counts were taken from. It is nil if the true key was not
+	// known; EntropyBits is then the entropy of the attacker's own belief.
+	Trials *Trials `json:"trials,omitempty"`
 
 	// The rest describes profiled attackers only.
 	Profiling int             `json:"profiling_traces,omitempty"`
@@ -75,7 +103,21 @@ type Gain struct {
 	Low  float64  `json:"gain_low"`
 	High *float64 `json:"gain_high"`
 	// AtLeast says that nobody broke the defended build, so Ratio is only a lower bound.
-	AtLeast bool       `json:"gain_is_lower_bound"`
-	Before  Disclosure `json:"before"`
-	After   Disclosure `json:"after"`
+	AtLeast bool `json:"gain_is_lower_bound"`
+	// Before and After hold the least count of any attacker, place by place.
+	Before Disclosure `json:"before"`
+	After  Disclosure `json:"after"`
+	// Ratio is the median byte's gain. These two are nil where the baseline held.
+	WeakestByte *Factor `json:"weakest_byte_gain"`
+	WholeKey    *Factor `json:"whole_key_gain"`
+}
+
+// Factor is a gain in one count of a Disclosure. Its fields mean what Gain's do.
+type Factor struct {
+	Attacker         Name     `json:"attacker"`
+	BaselineAttacker Name     `json:"baseline_attacker"`
+	Ratio            float64  `json:"gain"`
+	Low              float64  `json:"gain_low"`
+	High             *float64 `json:"gain_high"`
+	AtLeast          bool     `json:"gain_is_lower_bound"`
 }

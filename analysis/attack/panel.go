@@ -1,0 +1,304 @@
+package attack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/analysis/align"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Limits on what the panel takes. Traces past MostTraces are left unread, in either set.
+const (
+	MostTraces      = 1 << 18
+	MostSamples     = 1 << 22
+	fewestTraces    = 3
+	fewestProfiling = 40
+)
+
+// Request says what to attack and with whom.
+type Request struct {
+	// Set has one key and varying plaintexts. Its Key and Copy labels are never read.
+	Set capture.Set
+	// Profile has known keys, best random ones. Only profiled attackers need it.
+	Profile capture.Set
+	// Aligned is Set with the delays of each trace's known copy taken out. Only the oracle needs it.
+	Aligned capture.Set
+	// Key is the true key, for measuring; attackers do not see it. Without it they only guess.
+	Key *capture.Block
+	// Bytes are the positions to attack, in the first and in the last round key. Nil means all.
+	Bytes     []int
+	Attackers []Name
+	Seed      capture.Seed
+	// Progress, if set, is called as each attacker starts and ends, on the caller's goroutine.
+	Progress func(Progress)
+}
+
+// Progress says how far Run has come.
+type Progress struct {
+	Attacker    Name
+	Done, Total int      // attackers
+	Outcome     *Outcome // nil as the attacker starts
+}
+
+// Result is one attacker's outcome and its guess, which is as secret as the key.
+type Result struct {
+	Outcome Outcome
+	// Guess is chosen without the true key. Bytes that were not attacked are zero.
+	Guess capture.Block
+	// Confirmed says that Guess encrypts the first plaintext to the first ciphertext.
+	Confirmed bool
+	// Doubt is the entropy of the attacker's belief in Guess, in bits.
+	Doubt float64
+}
+
+// Outcomes returns the results without their guesses.
+func Outcomes(results []Result) []Outcome {
+	outcomes := make([]Outcome, len(results))
+	for i, r := range results {
+		outcomes[i] = r.Outcome
+	}
+	return outcomes
+}
+
+// An attacker studies the traces and offers its ways to score key guesses.
+type attacker struct {
+	name     Name
+	profiled bool
+	variants func(*panel, context.Context) ([]variant, error)
+}
+
+// attackers is the whole panel. A new attacker needs a line here and nothing else.
+func attackers() []attacker {
+	return []attacker{
+		{CPA, false, (*panel).cpa},
+		{Window, false, (*panel).window},
+		{Realign, false, (*panel).realign},
+		{Oracle, false, (*panel).oracle},
+	}
+}
+
+// Names lists the attackers that Run knows.
+func Names() (names []Name) {
+	for _, a := range attackers() {
+		names = append(names, a.name)
+	}
+	return names
+}
+
+func find(name Name) (attacker, error) {
+	var known []string
+	for _, a := range attackers() {
+		if a.name == name {
+			return a, nil
+		}
+		known = append(known, string(a.name))
+	}
+	return attacker{}, capture.BadInput(fmt.Errorf("unknown attacker %q: use %s", name, strings.Join(known, ", ")))
+}
+
+// Profiled reports whether the attacker needs a profiling set.
+func (n Name) Profiled() bool {
+	a, _ := find(n)
+	return a.profiled
+}
+
+// panel is what the attackers know, and the work that they share. It has no key of the attack set.
+type panel struct {
+	attack, profile, aligned *traces
+	positions                []int
+	seed                     capture.Seed
+
+	slab     slab
+	plainCPA []variant
+	// These are set by align. Where nothing needed moving they are attack and profile themselves.
+	realigned, realignedProfile *traces
+	alignment                   align.Method
+}
+
+// align learns an alignment from the attack set and applies it to both sets, once.
+func (p *panel) align(ctx context.Context) error {
+	if p.realigned != nil {
+		return nil
+	}
+	aligner, err := align.Fit(ctx, p.attack)
+	if err != nil {
+		return err
+	}
+	p.realigned, p.realignedProfile, p.alignment = p.attack, p.profile, aligner.Method()
+	if p.alignment == align.None {
+		return nil
+	}
+	if p.profile != nil {
+		if p.realignedProfile, err = p.profile.through(ctx, aligner.Apply(p.profile.Set)); err != nil {
+			return err
+		}
+	}
+	p.realigned, err = p.attack.through(ctx, aligner.Apply(p.attack.Set))
+	return err
+}
+
+// noteAlignment returns variants with the alignment in their names.
+func (p *panel) noteAlignment(variants []variant) []variant {
+	variants = slices.Clone(variants)
+	for i := range variants {
+		if p.alignment != align.None {
+			variants[i].name += ", after " + string(p.alignment) + " alignment"
+		}
+	}
+	return variants
+}
+
+// Run sets each attacker on the traces in turn, and returns their results in the same order.
+func Run(ctx context.Context, req Request) ([]Result, error) {
+	chosen, err := req.check()
+	if err != nil {
+		return nil, err
+	}
+	p, err := newPanel(ctx, req, chosen)
+	if err != nil {
+		return nil, err
+	}
+	j := &judge{key: req.Key, traces: p.attack.Len(), positions: p.positions, seed: req.Seed}
+	report := func(progress Progress) {
+		if req.Progress != nil {
+			req.Progress(progress)
+		}
+	}
+	results := make([]Result, len(chosen))
+	for i, a := range chosen {
+		report(Progress{a.name, i, len(chosen), nil})
+		variants, err := a.variants(p, ctx)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", a.name, err)
+		}
+		o, measured, err := j.assess(ctx, a.name, variants)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", a.name, err)
+		}
+		results[i] = p.guess(measured)
+		results[i].Outcome = o
+		report(Progress{a.name, i + 1, len(chosen), &o})
+	}
+	return results, nil
+}
+
+func (req *Request) check() ([]attacker, error) {
+	bad := func(format string, args ...any) ([]attacker, error) {
+		return nil, capture.BadInput(fmt.Errorf(format, args...))
+	}
+	shape := req.Set.Shape()
+	switch {
+	case !shape.HasPlaintext && !shape.HasCiphertext:
+		return bad("the set has neither plaintexts nor ciphertexts, and an attack needs one of them")
+	case req.Set.Len() < fewestTraces:
+		return bad("the set has %d traces, and an attack needs at least %d", req.Set.Len(), fewestTraces)
+	case shape.Samples < 1 || shape.Samples > MostSamples:
+		return bad("the traces have %d samples, and an attack takes 1 to %d: crop them", shape.Samples, MostSamples)
+	}
+	for i, position := range req.Bytes {
+		if position < 0 || position > 15 || slices.Contains(req.Bytes[:i], position) {
+			return bad("key byte %d is out of range or named twice: use 0 to 15", position)
+		}
+	}
+	var chosen []attacker
+	for i, name := range req.Attackers {
+		a, err := find(name)
+		switch {
+		case err != nil:
+			return nil, err
+		case slices.Contains(req.Attackers[:i], name):
+			return bad("attacker %s is named twice", name)
+		case name == Oracle && (req.Aligned == nil || req.Aligned.Len() != req.Set.Len()):
+			return bad("the oracle needs the true alignment, which only a campaign on its own builds has")
+		case a.profiled && req.Profile == nil:
+			return bad("%s needs a profiling set: traces of the same firmware under known, random keys", name)
+		case a.profiled:
+			if err := checkProfile(req.Profile, shape); err != nil {
+				return nil, capture.BadInput(err)
+			}
+		}
+		chosen = append(chosen, a)
+	}
+	return chosen, nil
+}
+
+func checkProfile(profile capture.Set, attacked capture.Layout) error {
+	switch shape := profile.Shape(); {
+	case !shape.HasKey || !shape.HasPlaintext:
+		return errors.New("the profiling set needs the key and the plaintext of each trace")
+	case shape.Samples != attacked.Samples:
+		return fmt.Errorf("the profiling traces have %d samples and the attacked ones %d: capture both with one window", shape.Samples, attacked.Samples)
+	case profile.Len() < fewestProfiling:
+		return fmt.Errorf("the profiling set has %d traces, and needs at least %d", profile.Len(), fewestProfiling)
+	}
+	return nil
+}
+
+func newPanel(ctx context.Context, req Request, chosen []attacker) (p *panel, err error) {
+	p = &panel{positions: req.Bytes, seed: req.Seed}
+	if len(p.positions) == 0 {
+		p.positions = []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
+	}
+	if p.attack, err = survey(ctx, blind{req.Set}); err != nil {
+		return nil, err
+	}
+	if slices.Contains(req.Attackers, Oracle) {
+		if p.aligned, err = survey(ctx, blind{req.Aligned}); err != nil {
+			return nil, err
+		}
+	}
+	if slices.ContainsFunc(chosen, func(a attacker) bool { return a.profiled }) {
+		if p.profile, err = survey(ctx, req.Profile); err != nil {
+			return nil, err
+		}
+		if p.profile.overlaps(p.attack) {
+			return nil, capture.BadInput(errors.New("the profiling set holds traces of the attacked set: profile on other traces"))
+		}
+	}
+	return p, nil
+}
+
+// guess picks among an attacker's variants as the attacker would have to.
+func (p *panel) guess(measured []*measurement) Result {
+	best := Result{Doubt: 129}
+	for _, m := range measured {
+		r := Result{Guess: m.final.Best(), Doubt: m.final.entropy()}
+		if m.lastRound {
+			if len(p.positions) < 16 {
+				continue // part of round key 10 says nothing of the key
+			}
+			r.Guess = aes.KeyFromLastRound(r.Guess)
+		}
+		if shape := p.attack.Shape(); shape.HasPlaintext && shape.HasCiphertext {
+			r.Confirmed = capture.Encrypt(r.Guess, p.attack.plaintext[0]) == p.attack.ciphertext[0]
+		}
+		if r.Confirmed {
+			return r
+		}
+		if r.Doubt < best.Doubt {
+			best = r
+		}
+	}
+	return best
+}
+
+// parallel calls do for 0 to n-1 on every core. Results must not depend on the order.
+func parallel(ctx context.Context, n int, do func(i int) error) error {
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i := 0; i < n && running.Err() == nil; i++ {
+		group.Go(func() error { return do(i) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,170 @@
+package attack
+
+import (
+	"math"
+	"slices"
+
+	"github.com/leakloop/leakloop/analysis/stats"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// disclosedBits is log2 of the rank under which the rest of a key can be searched.
+const disclosedBits = 32
+
+// Scores holds a log-likelihood, in nats and up to a constant for each byte, for
+// every guess at every byte of one round key. A byte that was not attacked is all zero.
+type Scores [16][256]float64
+
+// CorrelationScores turns the peak correlations of a CPA on n traces into Scores.
+func CorrelationScores(correlations stats.Scores, n int) *Scores {
+	scores := new(Scores)
+	for i := range correlations {
+		for guess, r := range &correlations[i].Score {
+			scores[correlations[i].Byte][guess] = regressionScore(r*r, n)
+		}
+	}
+	return scores
+}
+
+// regressionScore is the log-likelihood of a straight line with Gaussian noise that explains
+// the share r2 of the variance of n values, once its slope, offset and noise are integrated out.
+func regressionScore(r2 float64, n int) float64 {
+	if n < 3 || !(r2 > 0) {
+		return 0
+	}
+	return -0.5 * float64(n-2) * math.Log(max(1-r2, 1e-9))
+}
+
+// Rank returns the number of guesses at a byte that beat the true one. Ties count half, rounded up.
+func (s *Scores) Rank(position int, truth byte) int {
+	above, equal, own := 0, 0, s[position][truth]
+	for _, score := range &s[position] {
+		if score < own {
+			continue
+		}
+		if score > own {
+			above++
+		} else {
+			equal++
+		}
+	}
+	return above + equal/2
+}
+
+// Best returns the best guess at each byte.
+func (s *Scores) Best() (key capture.Block) {
+	for position := range s {
+		key[position] = byte(slices.Index(s[position][:], slices.Max(s[position][:])))
+	}
+	return key
+}
+
+// Point describes a single attack set after n traces, for the bytes at positions of a round key.
+func (s *Scores) Point(positions []int, key capture.Block, n int) RankPoint {
+	ranks := make([]int, len(positions))
+	for i, position := range positions {
+		ranks[i] = s.Rank(position, key[position])
+	}
+	return rankPoint(n, ranks, []float64{s.KeyBits(key)})
+}
+
+func rankPoint(n int, ranks []int, keyBits []float64) RankPoint {
+	slices.Sort(ranks)
+	sum := 0
+	for _, rank := range ranks {
+		sum += rank
+	}
+	tenth := len(ranks) / 10
+	return RankPoint{
+		Traces: n, Mean: float64(sum) / float64(len(ranks)),
+		Low: float64(ranks[tenth]), High: float64(ranks[len(ranks)-1-tenth]),
+		KeyBits: median(keyBits),
+	}
+}
+
+// KeyBits returns log2 of the number of keys that score at least as well as key, to
+// within about half a bit. It convolves the bytes' histograms of how far each guess falls
+// short of the best (Glowacz et al., FSE 2015), and drops what falls shorter than key does.
+func (s *Scores) KeyBits(key capture.Block) float64 {
+	const bins = 256
+	var best [16]float64
+	shortfall := 0.0
+	for position := range s {
+		best[position] = slices.Max(s[position][:])
+		shortfall += best[position] - s[position][key[position]]
+	}
+	perNat := bins / max(shortfall, 1e-12)
+	// Rounding may carry the key half a bin further for each byte.
+	var keys, next, guesses [bins + 9]float64
+	keys[0] = 1
+	own := 0
+	for position := range s {
+		clear(guesses[:])
+		for guess, score := range &s[position] {
+			if bin := (best[position]-score)*perNat + 0.5; bin < float64(len(guesses)) {
+				guesses[int(bin)]++
+				if byte(guess) == key[position] {
+					own += int(bin)
+				}
+			}
+		}
+		clear(next[:])
+		for bin, count := range &guesses {
+			if count == 0 {
+				continue
+			}
+			shifted := next[bin:]
+			for i, n := range keys[:len(shifted)] {
+				shifted[i] += count * n
+			}
+		}
+		keys = next
+	}
+	rank := 0.0
+	for _, n := range keys[:min(own+1, len(keys))] {
+		rank += n
+	}
+	return math.Log2(max(rank, 1))
+}
+
+// searchable reports whether the key's rank is under 2^32, given the ranks of its bytes.
+func (s *Scores) searchable(key capture.Block, ranks *[16]int) bool {
+	atLeast := 1.0 // keys that are no worse in any byte
+	for _, rank := range ranks {
+		atLeast *= float64(rank + 1)
+	}
+	return atLeast == 1 || atLeast < 1<<disclosedBits && s.KeyBits(key) < disclosedBits
+}
+
+// belief returns the probability of each guess at a byte.
+func (s *Scores) belief(position int) (p [256]float64) {
+	best, total := slices.Max(s[position][:]), 0.0
+	for guess, score := range &s[position] {
+		if score > best-30 {
+			p[guess] = math.Exp(score - best)
+			total += p[guess]
+		}
+	}
+	for guess := range p {
+		p[guess] /= total
+	}
+	return p
+}
+
+// entropy returns the Shannon entropy of the belief in the whole key, in bits.
+func (s *Scores) entropy() (bits float64) {
+	for position := range s {
+		for _, p := range s.belief(position) {
+			if p > 0 {
+				bits -= p * math.Log2(p)
+			}
+		}
+	}
+	return bits
+}
+
+// median returns the lower median, which favours the attacker, and sorts values.
+func median[T int | float64](values []T) T {
+	slices.Sort(values)
+	return values[(len(values)-1)/2]
+}
