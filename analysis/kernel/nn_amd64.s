@@ -23,6 +23,8 @@ TEXT ·panelAVX2(SB), NOSPLIT, $0-88
 tile6:
 	CMPQ   DX, $0x06
 	JL     after6
+	CMPQ   DX, $0x08
+	JE     after6
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -369,6 +371,8 @@ TEXT ·edgePanelAVX2(SB), NOSPLIT, $0-88
 tile6:
 	CMPQ   DX, $0x06
 	JL     after6
+	CMPQ   DX, $0x08
+	JE     after6
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3

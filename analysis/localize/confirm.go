@@ -189,7 +189,7 @@ func (t *test) score(shuffle, j int) (z, score float64) {
 	return z, z*z/2 - t.columns[j].handicap
 }
 
-// leaks lists the samples that score above bar, each with its stronger order.
+// leaks lists the samples that score above bar, each with the lowest order that does.
 func (t *test) leaks(bar float64) []Leak {
 	var leaks []Leak
 	for j, c := range t.columns {
@@ -201,10 +201,8 @@ func (t *test) leaks(bar float64) []Leak {
 		if c.partner >= 0 {
 			leak.Order = 2
 		}
-		if last := len(leaks) - 1; last < 0 || leaks[last].Sample != c.sample {
+		if len(leaks) == 0 || leaks[len(leaks)-1].Sample != c.sample {
 			leaks = append(leaks, leak)
-		} else if z > leaks[last].Z {
-			leaks[last] = leak
 		}
 	}
 	slices.SortStableFunc(leaks, func(a, b Leak) int { return cmp.Compare(b.Z, a.Z) })

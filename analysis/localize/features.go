@@ -70,8 +70,8 @@ func fitFeatures(pilot *capture.Batch, width int) *features {
 	return f
 }
 
-// correlationLength returns the first lag at which the noise's autocorrelation has
-// fallen to 1/2. It works on differences, which an offset of a whole trace leaves alone.
+// correlationLength returns the lag up to which the noise's autocorrelation stays above
+// 1/2, or else 1. It works on differences, which an offset of a whole trace leaves alone.
 func correlationLength(pilot *capture.Batch) int {
 	const longest, budget = 32, 1 << 18 // samples
 	far := min(2*longest, pilot.Samples/4)
@@ -95,7 +95,7 @@ func correlationLength(pilot *capture.Batch) int {
 		}
 	}
 	plateau, lag := stat.Mean(variogram[far/2:], nil), 1
-	for lag < far/2 && variogram[lag] < plateau/2 {
+	for lag < far/2 && variogram[lag+1] < plateau/2 {
 		lag++
 	}
 	return lag

@@ -71,7 +71,7 @@ func (r Result) Detected() bool { return len(r.Leaks) > 0 }
 // Leak is the evidence against one sample.
 type Leak struct {
 	Sample int `json:"sample"`
-	// Order is 1 if the sample's mean depends on the label, and 2 if its product with another's does.
+	// Order is 1 if the sample's mean depends on the label, and 2 if only its product with another's does.
 	Order int `json:"order"`
 	// Z is the test statistic in standard deviations, and Correlation the size of the effect, unsigned.
 	Z           float64 `json:"z"`

@@ -12,6 +12,7 @@ import (
 
 const (
 	templateTraces = 1 << 14
+	heldScores     = 1 << 19 // held-out traces times classes
 	// Templates take 1, 2, 4 ... of the top inputs: up to so many with one
 	// covariance for all classes, and with one for each, which sees masked leaks.
 	pooledInputs, separateInputs = 64, 16
@@ -34,6 +35,7 @@ type templates struct {
 }
 
 func newTemplates(train, held examples) *templates {
+	held = held.head(heldScores / held.classes)
 	t := &templates{fit: train.head(templateTraces), held: held, counts: make([]int, train.classes)}
 	for _, class := range t.fit.y {
 		t.counts[class]++

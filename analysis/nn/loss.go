@@ -12,7 +12,9 @@ func exponentials(dst, logits []float32, classes int) {
 		row, out := logits[at:at+classes], dst[at:at+classes]
 		top := row[0]
 		for _, v := range row {
-			top = max(top, v)
+			if v > top { // quicker than max, which looks out for NaN
+				top = v
+			}
 		}
 		for c, v := range row {
 			out[c] = v - top
@@ -42,9 +44,7 @@ func CrossEntropy(gradient, logits []float32, labels []byte) float64 {
 		if product *= float64(row[label] * inverse); product < 1e-250 {
 			loss, product = loss-math.Log(product), 1
 		}
-		for c := range row {
-			row[c] *= inverse * share
-		}
+		kernel.Scale(row, row, inverse*share)
 		row[label] -= share
 	}
 	return (loss - math.Log(product)) / float64(len(labels))

@@ -93,7 +93,10 @@ func New(config Config, layers ...Layer) *Network {
 	}
 	n.State, n.Outputs = make([]float32, weights+running), at.size()
 	n.Weights = n.State[:weights:weights]
-	n.out, n.inGradient = make([]float32, config.Batch*n.Outputs), make([]float32, config.Batch*config.Inputs)
+	n.out = make([]float32, config.Batch*n.Outputs)
+	if config.Workers > 1 {
+		n.inGradient = make([]float32, config.Batch*config.Inputs)
+	}
 	for index := range config.Workers {
 		n.workers = append(n.workers, n.newWorker(index, plans))
 	}
@@ -177,7 +180,9 @@ func (w *worker) pass() {
 		gradient = w.stages[i].backward(gradient, to-from, n.want|Inputs)
 	}
 	gradient = w.stages[0].backward(gradient, to-from, n.want)
-	if n.want&Inputs != 0 {
+	if len(n.workers) == 1 {
+		n.inGradient = gradient
+	} else if n.want&Inputs != 0 {
 		copy(n.inGradient[from*n.config.Inputs:], gradient)
 	}
 }

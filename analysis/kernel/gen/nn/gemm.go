@@ -39,6 +39,10 @@ func panel(name string, edge bool) {
 		Label(label("tile"))
 		CMPQ(m, U8(rows))
 		JL(LabelRef(label("after")))
+		if rows == 6 { // two tiles of four beat one of six and one of two, which waits on latency
+			CMPQ(m, U8(8))
+			JE(LabelRef(label("after")))
+		}
 		sums := make([][2]reg.VecVirtual, rows)
 		for i := range sums {
 			for half := range 2 {
