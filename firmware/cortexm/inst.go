@@ -214,6 +214,9 @@ func (in *inst) describe() (Kind, Paths) {
 	case opBranch, opCall, opBranchZero, opBranchNonZero, opBranchRegister, opCallRegister:
 		return Branch, driven
 	case opStore, opStoreExclusive:
+		if in.rm != zero {
+			return Address, driven | AddressBus
+		}
 		return Store, driven | AddressBus | DataBus
 	case opLoad, opLoadExclusive, opTableBranch:
 		if in.is(pipelined) {

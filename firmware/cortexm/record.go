@@ -15,7 +15,7 @@ const (
 	Multiply
 	Divide
 	Branch
-	Address // the first cycle of a load, or of a transfer of several words
+	Address // the first cycle of a load, of a store at Rn + Rm, or of a transfer of several words
 	Load    // data arrives
 	Store
 	Kinds = iota // their number
@@ -44,7 +44,7 @@ type Head struct {
 // Cycle is the record of one CPU cycle. A path that is not Driven reads as zero.
 type Cycle struct {
 	Head
-	A, B          uint32 // operand latches: Rn, and Rm before its shift or the immediate
+	A, B          uint32 // operand latches: Rn; and Rm before its shift, the immediate, or the register being stored
 	Address, Data uint32 // the bus; bytes and halfwords are zero-extended
 	Old, New      uint32 // the register that is overwritten; both zero if there is none
 }

@@ -16,18 +16,23 @@ func (c *Chip) transfer(in *inst, cycle Cycle) (target uint32, taken bool) {
 		c.requireAligned(address, uint32(in.size))
 	}
 	cycle.Address = address
-	value := extend(c.r[in.rd], in.size*8, false)
+	data := c.r[in.rd]
+	value := extend(data, in.size*8, false)
 	if in.is(writeBack) {
 		c.overwrite(&cycle, in.rn, updated)
 	}
 
 	if in.op == opStore || in.op == opStoreExclusive {
+		if in.rm != zero { // three registers do not fit two latches
+			c.spend(cycle)
+			cycle = Cycle{Head: Head{PC: in.head.PC, Kind: Store, Driven: LatchB | DataBus}}
+		}
 		allowed := in.op == opStore || c.exclusive && c.exclusiveAddress == address
 		if in.op == opStoreExclusive {
 			c.exclusive = false
 			c.overwrite(&cycle, in.ra, flag(!allowed))
 		}
-		cycle.Data = value
+		cycle.B, cycle.Data = data, value
 		c.spend(cycle)
 		if allowed {
 			c.store(address, in.size, value)
@@ -83,7 +88,8 @@ func (c *Chip) transferWords(in *inst, cycle Cycle, address, updated uint32) (ta
 	for _, r := range registers {
 		word := Cycle{Head: Head{PC: in.head.PC, Kind: Load, Driven: AddressBus | DataBus}, Address: address}
 		if in.op == opStoreDouble || in.op == opStoreMultiple {
-			word.Kind, word.Data = Store, c.r[r]
+			word.Kind, word.Driven = Store, LatchB|AddressBus|DataBus
+			word.B, word.Data = c.r[r], c.r[r]
 			c.spend(word)
 			c.store(address, 4, word.Data)
 		} else if value := c.receive(word, r, address, 4, false); r == pc {

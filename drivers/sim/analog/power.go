@@ -34,26 +34,26 @@ type Meter struct {
 // NewMeter returns a meter whose paths hold zero. Without dataDependent only the kind of a cycle counts.
 func NewMeter(dataDependent bool) Meter {
 	m := Meter{pattern: [16]Charge{
-		cortexm.Stall:      -100,
-		cortexm.Refill:     -20,
-		cortexm.Hint:       -70,
-		cortexm.Move:       -30,
-		cortexm.Logic:      -15,
-		cortexm.Arithmetic: 0,
-		cortexm.Shift:      -10,
-		cortexm.Multiply:   40,
-		cortexm.Divide:     20,
-		cortexm.Branch:     50,
-		cortexm.Address:    10,
-		cortexm.Load:       -90,
-		cortexm.Store:      -60,
+		cortexm.Stall:      -122,
+		cortexm.Refill:     148,
+		cortexm.Hint:       -52,
+		cortexm.Move:       13,
+		cortexm.Logic:      -32,
+		cortexm.Arithmetic: 33,
+		cortexm.Shift:      68,
+		cortexm.Multiply:   93,
+		cortexm.Divide:     53,
+		cortexm.Branch:     98,
+		cortexm.Address:    -27,
+		cortexm.Load:       -122,
+		cortexm.Store:      -117,
 	}}
 	for kind := range m.pattern {
 		m.pattern[kind] *= chargesPerStep
 	}
 	if dataDependent {
-		m.weight = weights{a: 1, b: 1, address: 1, data: 20, register: 2}
-		m.change = weights{a: 4, b: 4, address: 4, data: 8, register: 4}
+		m.weight = weights{a: 1, b: 1, address: 1, data: 21, register: 5}
+		m.change = weights{a: 7, b: 6, address: 6, data: 12, register: 6}
 	}
 	return m
 }
