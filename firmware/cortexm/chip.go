@@ -19,7 +19,7 @@ import (
 // Config describes the board around the chip.
 type Config struct {
 	ExternalHz float64 // the clock on OSC_IN; 0 if there is none
-	// ExtraWaitStates slows the flash beyond what FLASH_ACR asks for.
+	// ExtraWaitStates slows the flash by 0 to 7 CPU cycles beyond what FLASH_ACR asks for.
 	ExtraWaitStates int
 	UniqueID        [12]byte
 	// Patience, if set, is the number of CPU cycles after which a program that has
@@ -114,6 +114,7 @@ func (c *Chip) Start(vectors uint32) {
 	c.core = core{z: 1}
 	c.fault, c.activeAt = nil, c.cycles
 	c.peripherals = resetPeripherals()
+	c.setFlashAccess(0x30)
 	c.usart = usart{line: c.usart.line}
 	c.setClock(internalHz)
 	c.flushCode()
@@ -160,7 +161,9 @@ func (c *Chip) Trigger() bool { return c.trigger }
 func (c *Chip) Advance(until uint64) (Stop, error) {
 	c.stop, c.until = Reached, until
 	for c.fault == nil && c.stop == Reached && c.cycles < until {
-		c.step()
+		if c.runCommon(until); c.cycles < until {
+			c.step()
+		}
 	}
 	if patience := c.config.Patience; patience != 0 && c.cycles-c.activeAt > patience {
 		c.fail(fmt.Errorf("%w: no input or output for %d CPU cycles", ErrRunaway, patience))

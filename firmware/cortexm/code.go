@@ -16,9 +16,9 @@ type codeCache struct {
 	insts  []inst
 	blocks map[blockKey]int32
 	// recent remembers the blocks that computed branches went to, by the low bits of their address.
-	recent [1024]struct {
-		address uint32
-		index   int32
+	recent [4096]struct {
+		target uint32 // with its Thumb bit
+		index  int32
 	}
 	// end is, for each 16 MiB of addresses, the end of the highest instruction decoded there.
 	end [256]uint32
@@ -32,6 +32,14 @@ type blockKey struct {
 }
 
 func (k *codeCache) covers(address uint32) bool { return address < k.end[address>>24] }
+
+// recall returns the index of the block at a branch target if it is among the recent, or else 0.
+func (k *codeCache) recall(target uint32) int32 {
+	if recent := &k.recent[target/2%uint32(len(k.recent))]; recent.target == target {
+		return recent.index
+	}
+	return 0
+}
 
 func (c *Chip) flushCode() {
 	// Index 0 is never a block, so that it can stand for a link that is not known yet.
@@ -56,7 +64,7 @@ func (c *Chip) block(address uint32, it uint8) int32 {
 	}
 	if it == 0 {
 		recent := &c.code.recent[address/2%uint32(len(c.code.recent))]
-		recent.address, recent.index = address, index
+		recent.target, recent.index = address|1, index
 	}
 	return index
 }
@@ -102,6 +110,7 @@ func (c *Chip) decodeBlock(address uint32, it uint8) {
 			lineCycles = 0
 		}
 
+		in.findShortcut()
 		c.code.insts = append(c.code.insts, in)
 		c.code.end[address>>24] = max(c.code.end[address>>24], next)
 		if in.leaves() {

@@ -110,6 +110,7 @@ type inst struct {
 	imm    uint32
 	target uint32 // of a branch
 	link   int32  // index of the block at target, once known
+	shortcut
 
 	op             op
 	rd, rn, rm, ra uint8 // a store's data is in rd

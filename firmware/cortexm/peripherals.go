@@ -43,11 +43,12 @@ const (
 const triggerPin = 12
 
 type peripherals struct {
-	rcc     [13]uint32
-	acr     uint32
-	gpio    [gpioPorts][gpioWords]uint32
-	scb     [64]uint32
-	trigger bool
+	rcc        [13]uint32
+	acr        uint32
+	flashWaits uint8
+	gpio       [gpioPorts][gpioWords]uint32
+	scb        [64]uint32
+	trigger    bool
 
 	selected       uint32 // the source of the system clock
 	resetRequested bool
@@ -59,7 +60,7 @@ type peripherals struct {
 }
 
 func resetPeripherals() peripherals {
-	p := peripherals{acr: 0x30}
+	var p peripherals
 	*p.rccAt(rccCR), *p.rccAt(rccAHBENR) = 0x83, 0x14
 	p.gpio[0][gpioMODER] = 0xA8000000 // the debug port
 	*p.scbAt(scbCPUID) = 0x410FC241   // Cortex-M4 r0p1
@@ -75,7 +76,13 @@ func (c *Chip) waitStates(address uint32) uint8 {
 	if !inFlash(address) {
 		return 0
 	}
-	return uint8(c.acr&7) + uint8(c.config.ExtraWaitStates)
+	return c.flashWaits
+}
+
+func (c *Chip) setFlashAccess(acr uint32) {
+	c.acr = acr&0x1F | acr&0x10<<1 // PRFTBS follows PRFTBE
+	c.flashWaits = uint8(acr&7) + uint8(min(c.config.ExtraWaitStates, 7))
+	c.code.stale = true
 }
 
 func (c *Chip) misuse(format string, value uint32) {
@@ -146,8 +153,7 @@ func (c *Chip) writePeripheral(address uint32, size uint8, value uint32) {
 	case address-gpioA < gpioPorts*0x400:
 		c.writeGPIO(&c.gpio[(address-gpioA)/0x400], address%0x400/4, value)
 	case address == flashACR:
-		c.acr = value&0x1F | value&0x10<<1
-		c.code.stale = true
+		c.setFlashAccess(value)
 		c.updateClocks()
 	case address-rccCR < uint32(4*len(c.rcc)):
 		if bit(*c.rccAt(rccCR), 24) && (address == rccCFGR && field(value^*register, 21, 16) != 0 || address == rccCFGR2 && value != *register) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -188,21 +189,36 @@ func compareWithUnicorn(t *testing.T, seed capture.Seed) {
 		t.Fatal(err)
 	}
 
-	c := load(t, Config{}, program)
+	// Each case runs by step alone, then by sprint with and without its record.
+	c := load(t, Config{ExtraWaitStates: int(seed % 3)}, program)
 	for i, s := range states {
-		start := uint32(firstCase + i*caseBytes)
-		copy(c.r[:], s.R[:])
-		copy(c.sram[:], s.Memory[:])
-		c.r[lr], c.next = s.APSR, c.block(start, 0)
-		if _, err := c.Advance(c.cycles + 200); err != nil {
-			t.Fatalf("%s: %v", texts[i], err)
-		}
-		got := state{APSR: c.r[lr]}
-		copy(got.R[:lr], c.r[:])
-		copy(got.Memory[:], c.sram[:])
-		if got != want[i] {
-			t.Errorf("%s\nfrom    %08x %08x\nours    %08x %08x\nUnicorn %08x %08x\nsame memory: %v", texts[i],
-				s.R, s.APSR, got.R, got.APSR, want[i].R, want[i].APSR, bytes.Equal(got.Memory[:], want[i].Memory[:]))
+		var reference []Cycle
+		for _, way := range []string{"step", "recorded", "unrecorded"} {
+			copy(c.r[:], s.R[:])
+			copy(c.sram[:], s.Memory[:])
+			c.r[lr], c.next = s.APSR, c.block(uint32(firstCase+i*caseBytes), 0)
+			c.Record(way != "unrecorded")
+			start := c.cycles
+			for way == "step" && c.fault == nil && c.cycles < start+100 {
+				c.step()
+			}
+			if _, err := c.Advance(start + 100); err != nil {
+				t.Fatalf("%s: %v", texts[i], err)
+			}
+			got := state{APSR: c.r[lr]}
+			copy(got.R[:lr], c.r[:])
+			copy(got.Memory[:], c.sram[:])
+			if got != want[i] {
+				t.Fatalf("%s (%s)\nfrom    %08x %08x\nours    %08x %08x\nUnicorn %08x %08x\nsame memory: %v", texts[i], way,
+					s.R, s.APSR, got.R, got.APSR, want[i].R, want[i].APSR, bytes.Equal(got.Memory[:], want[i].Memory[:]))
+			}
+			log := slices.Clone(c.Recorded())
+			if way == "step" {
+				reference = log
+			}
+			if int(c.cycles-start) != len(reference) || c.recording && !slices.Equal(log, reference) {
+				t.Fatalf("%s (%s): %d cycles\n%v\nstep gives\n%v", texts[i], way, c.cycles-start, log, reference)
+			}
 		}
 	}
 }

@@ -59,7 +59,7 @@ func (d *Digitizer) Power(codes []int16, charges []Charge, s Sampling, in Input,
 	d.charges = resize(d.charges, memory-1+cycles)
 	clear(d.charges[:memory])
 	clear(d.charges[memory+copy(d.charges[memory:], charges):])
-	d.wave = resize(d.wave, Phases*cycles+lanes)
+	d.wave = resize(d.wave, Phases*cycles+2*lanes)
 
 	// A shunt in the supply shows current as a drop, on top of the ripple of the clock itself.
 	shape := shape{ripple: [Phases]float32{-55, -14, -2, 47}}
@@ -79,7 +79,7 @@ func (d *Digitizer) Power(codes []int16, charges []Charge, s Sampling, in Input,
 
 // Logic is Power for a 3.3 V signal that is high in the cycles whose level is not zero, and before none.
 func (d *Digitizer) Logic(codes []int16, levels []Charge, s Sampling, in Input, seed uint64) (clipped bool) {
-	d.wave = resize(d.wave, Phases*padded(len(levels)+1)+lanes)
+	d.wave = resize(d.wave, Phases*padded(len(levels)+1)+2*lanes)
 	clear(d.wave)
 	for i := range Phases * len(levels) {
 		if levels[i/Phases] != 0 {
@@ -94,17 +94,12 @@ func (d *Digitizer) digitize(codes []int16, s Sampling, in Input, seed uint64) b
 	if s != Locked() {
 		d.sampled = resize(d.sampled, padded(len(codes)))
 		stride := Phases / s.PerCycle
-		interpolate(d.sampled[:len(codes)], d.wave, Phases+s.Phase*stride-0.5, stride)
+		interpolate(d.sampled[:len(codes)], d.wave, uint64((Phases+s.Phase*stride-0.5)*(1<<32)), uint64(stride*(1<<32)))
 		signal = d.sampled
 	}
 
 	random := rand.New(rand.NewPCG(seed, seed^0x9E3779B97F4A7C15))
-	var noise generator
-	for i := range noise {
-		for lane := range noise[i] {
-			noise[i][lane] = random.Uint32()
-		}
-	}
+	noise := newGenerator(random)
 	d.normals = resize(d.normals, padded(len(codes)+4))
 	noise.fill(d.normals)
 

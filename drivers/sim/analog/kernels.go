@@ -3,6 +3,7 @@ package analog
 import (
 	"math"
 	"math/bits"
+	"math/rand/v2"
 )
 
 // The inner loops, in plain Go. The assembly knows the layout of these types, and
@@ -27,10 +28,8 @@ func (s *shape) spreadGo(wave []float32, charges []Charge) {
 	}
 }
 
-// interpolate sets out[i] to the wave at start + i*stride.
-func interpolate(out, wave []float32, start, stride float64) {
-	const one = 1 << 32
-	at, step := uint64(start*one), uint64(stride*one)
+// interpolateGo sets out[i] to the wave at position at + i*step, both in units of 2^-32.
+func interpolateGo(out, wave []float32, at, step uint64) {
 	for i := range out {
 		pair := wave[at>>32:][:2]
 		out[i] = pair[0] + (pair[1]-pair[0])*(float32(int32(uint32(at)>>8))*(1.0/(1<<24)))
@@ -46,6 +45,15 @@ const (
 	generatorMean     = 8 * 255 / 2
 	generatorVariance = 8 * (256*256 - 1) / 12.0
 )
+
+func newGenerator(random *rand.Rand) (g generator) {
+	for i := range g {
+		for lane := range g[i] {
+			g[i][lane] = random.Uint32()
+		}
+	}
+	return g
+}
 
 func (g *generator) fillGo(out []float32) {
 	for i := range out {
@@ -80,10 +88,4 @@ func (c *converter) convertGo(codes []int16, signal, normals []float32) (clipped
 		codes[i] = int16(math.RoundToEven(float64(x))) << c.shift
 	}
 	return clipped
-}
-
-func (s *shape) spread(wave []float32, charges []Charge) { s.spreadGo(wave, charges) }
-func (g *generator) fill(out []float32)                  { g.fillGo(out) }
-func (c *converter) convert(codes []int16, signal, normals []float32) bool {
-	return c.convertGo(codes, signal, normals)
 }

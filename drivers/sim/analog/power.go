@@ -21,7 +21,7 @@ type Charge = int16
 
 const chargesPerStep = 8
 
-// weights has a Charge for each bit of a path. The assembly knows its layout.
+// weights has a Charge, below 128, for each bit of a path.
 type weights struct{ a, b, address, data, register int16 }
 
 // Meter follows one core from CPU cycle to CPU cycle.
@@ -60,7 +60,7 @@ func NewMeter(dataDependent bool) Meter {
 
 // Measure sets one charge for each cycle.
 func (m *Meter) Measure(charges []Charge, cycles []cortexm.Cycle) {
-	m.measureGo(charges[:len(cycles)], cycles)
+	m.measure(charges[:len(cycles)], cycles)
 }
 
 func (m *Meter) measureGo(charges []Charge, cycles []cortexm.Cycle) {

@@ -1,0 +1,388 @@
+package cortexm
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"slices"
+)
+
+const (
+	// recordedRun bounds what one sprint records, and longestInstruction what it may add to that:
+	// 16 words from flash and a refill, each with all its wait states.
+	recordedRun        = 512
+	longestInstruction = 18 * (1 + 2*7)
+)
+
+// The compiler makes one sprint for each of these, and knows in each whether it records.
+type (
+	unrecorded [0]byte
+	recorded   [1]byte
+)
+
+// runCommon runs instructions until Cycles reaches until or one comes up that only step can run.
+func (c *Chip) runCommon(until uint64) {
+	limit := until - c.cycles
+	if !c.recording {
+		c.cycles += sprint[unrecorded](c, limit, nil)
+		return
+	}
+	c.log = slices.Grow(c.log, recordedRun+longestInstruction)
+	n := sprint[recorded](c, min(limit, recordedRun), (*runLog)(c.log[len(c.log):][:len(runLog{})]))
+	c.log = c.log[:len(c.log)+int(n)]
+	c.cycles += n
+}
+
+type runLog [recordedRun + longestInstruction]Cycle
+
+// set is field by field, which is much faster here than assigning a composite literal.
+func (c *Cycle) set(a, b, address, data, before, after uint32) {
+	c.A, c.B, c.Address, c.Data, c.Old, c.New = a, b, address, data, before, after
+}
+
+// follow starts the record of a later cycle of an instruction.
+func (c *Cycle) follow(in *inst, kind Kind, driven Paths) {
+	*c = Cycle{}
+	c.PC, c.Kind, c.Driven = in.head.PC, kind, driven
+}
+
+func (c *core) passes(in *inst) bool {
+	return in.passes>>((c.n>>31<<3|flag(c.z == 0)<<2|c.carry<<1|c.v>>31)&15)&1 != 0
+}
+
+// plainSRAM reports whether n bytes lie in the SRAM and above any code there.
+func (c *Chip) plainSRAM(address, n uint32) bool {
+	return address-SRAMAddress <= SRAMBytes-n && address >= c.code.end[SRAMAddress>>24]
+}
+
+// sprint is step for the instructions that compilers mostly emit, on SRAM and flash, and
+// returns the CPU cycles spent. It is one function without calls so that its variables stay
+// in registers. An instruction that it gives up on must be left with nothing changed.
+func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint64) {
+	var variant R
+	record := len(variant) != 0
+	next := int(c.next)
+	for n < limit {
+		in := &c.code.insts[next]
+		a, b := c.r[in.rn], c.r[in.rm]+in.imm
+		rotated := bits.RotateLeft32(b, int(in.rotation))
+		form := in.form
+		var result uint32
+		var idle uint8 // CPU cycles to add at the end
+
+	dispatch:
+		switch form {
+		case formIf:
+			if c.passes(in) {
+				form = in.inner
+				goto dispatch
+			}
+			if record {
+				log[n].follow(in, Hint, 0)
+				log[n].First = true
+			}
+			n++
+			goto fetch
+		case formHint:
+			goto noResult
+
+		case formAnd:
+			result = a & rotated & in.mask
+		case formBic:
+			result = a &^ (rotated & in.mask)
+		case formOrr:
+			result = a | rotated&in.mask
+		case formOrn:
+			result = a | ^(rotated & in.mask)
+		case formEor:
+			result = a ^ rotated&in.mask
+		case formAdd:
+			result = a + rotated&in.mask
+		case formSub:
+			result = a - rotated&in.mask
+		case formRsb:
+			result = rotated&in.mask - a
+		case formAsr:
+			result = uint32(int32(b) >> in.amount)
+			if in.is(setFlags) {
+				c.n, c.z, c.carry = result, result, b>>(in.amount-1)&1
+			}
+		case formExtract:
+			result = a >> (in.amount & 31) & in.mask
+		case formInsert:
+			result = a&^in.mask | rotated&in.mask
+		case formMul:
+			result = c.r[in.ra] + a*b
+			if in.is(setFlags) {
+				c.n, c.z = result, result
+			}
+		case formMulLong:
+			product := uint64(a) * uint64(b)
+			c.r[in.ra], result = uint32(product>>32), uint32(product)
+
+		case formAndFlags:
+			result = a & rotated & in.mask
+			c.setLogical(in, result, rotated)
+		case formBicFlags:
+			result = a &^ (rotated & in.mask)
+			c.setLogical(in, result, rotated)
+		case formOrrFlags:
+			result = a | rotated&in.mask
+			c.setLogical(in, result, rotated)
+		case formEorFlags:
+			result = a ^ rotated&in.mask
+			c.setLogical(in, result, rotated)
+		case formTest:
+			c.setLogical(in, a&rotated&in.mask, rotated)
+			goto noResult
+		case formAddFlags:
+			operand := rotated & in.mask
+			result = a + operand
+			c.n, c.z, c.carry, c.v = result, result, flag(result < a), (a^result)&(operand^result)
+		case formSubFlags:
+			result = c.subtract(a, rotated&in.mask)
+		case formCompare:
+			c.subtract(a, rotated&in.mask)
+			goto noResult
+
+		case formLoad:
+			updated := a + b<<(in.amount&3)
+			address := updated
+			if in.is(postIndex) {
+				address = a
+			}
+			var from *[4]byte
+			if offset := uint(address - SRAMAddress); offset <= SRAMBytes-4 {
+				from = (*[4]byte)(c.sram[offset : offset+4])
+			} else if offset := uint(address - FlashAddress); offset <= FlashBytes-4 {
+				from, idle = (*[4]byte)(c.flash[offset:offset+4]), c.flashWaits
+			} else {
+				goto leave
+			}
+			switch in.size {
+			case 1:
+				result = uint32(from[0])
+			case 2:
+				result = uint32(binary.LittleEndian.Uint16(from[:]))
+			default:
+				result = binary.LittleEndian.Uint32(from[:])
+			}
+			if record {
+				log[n].Head = in.head
+				log[n].set(a, b, address, 0, 0, 0)
+			}
+			if in.is(writeBack) {
+				c.r[in.rn] = updated
+				if record {
+					log[n].Old, log[n].New = a, updated
+				}
+			}
+			if !in.is(pipelined) {
+				n++
+				if record {
+					log[n].follow(in, Load, DataBus)
+				}
+			}
+			if record {
+				log[n].Data, log[n].Old, log[n].New = result, c.r[in.rd], result
+			}
+			c.r[in.rd] = result
+			n++
+			goto fetch
+
+		case formStore:
+			updated := a + b<<(in.amount&3)
+			address := updated
+			if in.is(postIndex) {
+				address = a
+			}
+			if !c.plainSRAM(address, 4) {
+				goto leave
+			}
+			data := c.r[in.rd]
+			offset := uint(address - SRAMAddress)
+			switch to := (*[4]byte)(c.sram[offset : offset+4]); in.size {
+			case 1:
+				to[0], result = byte(data), data&0xFF
+			case 2:
+				binary.LittleEndian.PutUint16(to[:], uint16(data))
+				result = data & 0xFFFF
+			default:
+				binary.LittleEndian.PutUint32(to[:], data)
+				result = data
+			}
+			if record {
+				log[n].Head = in.head
+				log[n].set(a, b, address, 0, 0, 0)
+			}
+			if in.is(writeBack) {
+				c.r[in.rn] = updated
+				if record {
+					log[n].Old, log[n].New = a, updated
+				}
+			}
+			if in.rm != zero {
+				n++
+				if record {
+					log[n].follow(in, Store, LatchB|DataBus)
+				}
+			}
+			if record {
+				log[n].B, log[n].Data = data, result
+			}
+			n++
+			goto fetch
+
+		case formLoadWords, formStoreWords:
+			var size uint32
+			for list := in.mask; list != 0; list &= list - 1 {
+				size += 4
+			}
+			address := a + b
+			if address%4 != 0 || !c.plainSRAM(address, size) {
+				goto leave
+			}
+			returns := in.mask>>pc != 0
+			if returns {
+				result = binary.LittleEndian.Uint32(c.sram[address-SRAMAddress+size-4:])
+				if form == formStoreWords || c.code.recall(result) == 0 {
+					goto leave
+				}
+			}
+			updated := address
+			if b == 0 {
+				updated += size
+			}
+			if record {
+				log[n].Head = in.head
+				log[n].set(a, b, 0, 0, 0, 0)
+				if in.is(writeBack) {
+					log[n].Old, log[n].New = a, updated
+				}
+			}
+			n++
+			for list := in.mask; list != 0; list, address, n = list&(list-1), address+4, n+1 {
+				r, word := uint8(bits.TrailingZeros32(list)), c.sram[address-SRAMAddress:]
+				if form == formStoreWords {
+					binary.LittleEndian.PutUint32(word, c.r[r])
+					if record {
+						log[n].follow(in, Store, LatchB|AddressBus|DataBus)
+						log[n].B, log[n].Address, log[n].Data = c.r[r], address, c.r[r]
+					}
+					continue
+				}
+				data := binary.LittleEndian.Uint32(word)
+				if record {
+					log[n].follow(in, Load, AddressBus|DataBus)
+					log[n].Address, log[n].Data = address, data
+					if r != pc {
+						log[n].Old, log[n].New = c.r[r], data
+					}
+				}
+				c.r[r] = data
+			}
+			if in.is(writeBack) {
+				c.r[in.rn] = updated
+			}
+			if !returns {
+				goto fetch
+			}
+			next, idle = int(c.code.recall(result)), refillComputed+c.waitStates(result)
+			goto refill
+
+		case formBranchEqual:
+			if c.z != 0 {
+				goto noResult
+			}
+			goto taken
+		case formBranchNotEqual:
+			if c.z == 0 {
+				goto noResult
+			}
+			goto taken
+		case formBranchIf:
+			if !c.passes(in) {
+				goto noResult
+			}
+			goto taken
+		case formBranchZero:
+			if a != 0 {
+				goto noResult
+			}
+			goto taken
+		case formBranchNonZero:
+			if a == 0 {
+				goto noResult
+			}
+			goto taken
+		case formBranch:
+			goto taken
+		case formCall:
+			c.r[lr] = in.head.PC + 4 | 1 // step would set the same
+			goto taken
+		case formReturn:
+			if c.code.recall(b) == 0 {
+				goto leave
+			}
+			next, idle = int(c.code.recall(b)), refillComputed+c.waitStates(b)
+			goto branched
+		default:
+			goto leave
+		}
+
+		if record {
+			log[n].Head = in.head
+			log[n].set(a, b, 0, 0, c.r[in.rd], result)
+		}
+		c.r[in.rd] = result
+		n++
+		goto fetch
+
+	taken:
+		if in.link == 0 {
+			goto leave
+		}
+		next, idle = int(in.link), refillDirect+c.waitStates(in.target)
+	branched:
+		if record {
+			log[n].Head = in.head
+			log[n].set(a, b, 0, 0, 0, 0)
+		}
+		n++
+	refill:
+		for i := uint64(0); record && i < uint64(idle); i++ {
+			log[n+i].follow(in, Refill, 0)
+		}
+		n += uint64(idle)
+		continue
+
+	noResult:
+		if record {
+			log[n].Head = in.head
+			log[n].set(a, b, 0, 0, 0, 0)
+		}
+		n++
+	fetch:
+		idle += in.stall
+		for i := uint64(0); record && i < uint64(idle); i++ {
+			log[n+i].follow(in, Stall, 0)
+		}
+		n += uint64(idle)
+		next++
+	}
+leave:
+	c.next = int32(next)
+	return n
+}
+
+func (c *core) setLogical(in *inst, result, rotated uint32) {
+	c.n, c.z = result, result
+	if in.carryBit != keepCarry {
+		c.carry = rotated >> (in.carryBit & 31) & 1
+	}
+}
+
+func (c *core) subtract(a, b uint32) uint32 {
+	result := a - b
+	c.n, c.z, c.carry, c.v = result, result, flag(a >= b), (a^b)&(a^result)
+	return result
+}
