@@ -212,6 +212,8 @@ type PairScores struct {
 	Partner [][]int
 	// Tests is the number of pairs times that of labels.
 	Tests int
+	// Varied says that some label had more than one class, without which nothing can be found.
+	Varied bool
 }
 
 // Threshold returns the Z that noise passes with chance alpha at most, anywhere in the scan.
@@ -232,16 +234,22 @@ func (p *Pairs) Scores() *PairScores {
 	return scores
 }
 
+// labelSpread returns the mean of a label's weights and the sum of their squared distances from it.
+func (p *Pairs) labelSpread(label int) (mean, variation float64) {
+	mean = ratio(p.weights[1+2*label], p.traces)
+	return mean, max(0, p.weights[2+2*label]-p.traces*mean*mean)
+}
+
 // raise enters the pairs that beat those in scores.
 func (p *Pairs) raise(scores *PairScores) {
 	const square = pairSide * pairSide
 	n := p.traces
+	for label := range p.labels {
+		_, variation := p.labelSpread(label)
+		scores.Varied = scores.Varied || variation > 0
+	}
 	parallel(len(p.labels), func(_, label int) {
-		mean := ratio(p.weights[1+2*label], n)
-		variation := p.weights[2+2*label] - n*mean*mean
-		if variation <= resolution*p.weights[2+2*label] {
-			return
-		}
+		mean, variation := p.labelSpread(label)
 		z, partner := scores.Z[label], scores.Partner[label]
 		for _, block := range p.blocks {
 			widenA, widenB := block.a.widening(label, mean, variation/n), block.b.widening(label, mean, variation/n)

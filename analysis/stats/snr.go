@@ -54,7 +54,7 @@ func (s *SNR) Curves(weighting Weighting) [][]float64 {
 	bySize, equal, freedom := make([][]float64, labels), make([][]float64, labels), make([]float64, labels)
 	traces := float64(s.Traces())
 	for label := range labels {
-		classes := s.classes(label)
+		classes := float64(s.Classes(label))
 		freedom[label] = traces - classes
 		for _, n := range s.sums.sizes(label) {
 			bySize[label] = append(bySize[label], ratio(1, n))
@@ -86,17 +86,17 @@ func (s *SNR) Curves(weighting Weighting) [][]float64 {
 	return curves
 }
 
-// classes returns how many classes of a label have a trace.
-func (s *SNR) classes(label int) (present float64) {
+// Classes returns how many classes of a label have a trace.
+func (s *SNR) Classes(label int) (present int) {
 	for _, n := range s.sums.sizes(label) {
-		present += min(1, n)
+		present += int(min(1, n))
 	}
 	return present
 }
 
 // Floor returns the SNR that pure noise reads on average: (K-1)/(N-K) for N traces in K classes weighted by size.
 func (s *SNR) Floor(label int, weighting Weighting) float64 {
-	traces, classes := float64(s.Traces()), s.classes(label)
+	traces, classes := float64(s.Traces()), float64(s.Classes(label))
 	if traces == classes {
 		return 0
 	}
@@ -114,7 +114,7 @@ func (s *SNR) Floor(label int, weighting Weighting) float64 {
 // anywhere among tests values: labels times samples, times looks if there are several.
 // It is exact for BySize, by the F distribution, and a cautious bound for EqualClasses.
 func (s *SNR) Threshold(label int, weighting Weighting, alpha float64, tests int) float64 {
-	traces, classes := float64(s.Traces()), s.classes(label)
+	traces, classes := float64(s.Traces()), float64(s.Classes(label))
 	threshold := varianceRatio(alpha/float64(max(1, tests)), classes-1, traces-classes)
 	if weighting == EqualClasses {
 		// No class's weight grows by more than the smallest one's.

@@ -1,0 +1,131 @@
+package bench
+
+import (
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"runtime/debug"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/analysis/stats"
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/internal/testenv"
+)
+
+// uniformTraces are 10-bit codes with random inputs and groups, like the peers' own.
+func uniformTraces(traces, samples int) *capture.Batch {
+	b, r := capture.NewBatch(capture.Layout{Samples: samples}, traces), capture.Seed(1).Rand()
+	for i := range b.Codes {
+		b.Codes[i] = int16(r.Uint64()%1024) - 512
+	}
+	for i := range traces {
+		for j := range 16 {
+			b.Plaintext[i][j], b.Ciphertext[i][j] = byte(r.Uint32()), byte(r.Uint32())
+		}
+		b.Flags[i] = capture.Fixed * capture.Flags(r.IntN(2))
+	}
+	return b
+}
+
+// medianSeconds times run as the peers time themselves: the median of five, after one to warm up.
+// Memory goes back to the system between runs, so each pays for its own.
+func medianSeconds(run func()) float64 {
+	seconds := make([]float64, 6)
+	for i := range seconds {
+		debug.FreeOSMemory()
+		start := time.Now()
+		run()
+		seconds[i] = time.Since(start).Seconds()
+	}
+	slices.Sort(seconds[1:])
+	return seconds[3]
+}
+
+// bestSNRPeer returns the fastest of NumPy, Numba and PyTorch, in samples a second.
+func bestSNRPeer(b *testing.B, targets int) (name string, rate float64) {
+	cmd := exec.CommandContext(b.Context(), testenv.PeerPython(b), testenv.Shared(b, "peers/peer_snr.py"), "--targets", fmt.Sprint(targets))
+	cmd.Stderr = b.Output()
+	out, err := cmd.Output()
+	if err != nil {
+		b.Fatal(err)
+	}
+	var report struct {
+		Peers map[string]struct {
+			Rate float64 `json:"samples_per_s"`
+		}
+	}
+	if err := json.Unmarshal(out, &report); err != nil {
+		b.Fatal(err)
+	}
+	for peer, result := range report.Peers {
+		if result.Rate == 0 {
+			b.Fatalf("%s did not run: %s", peer, out)
+		}
+		if result.Rate > rate {
+			name, rate = peer, result.Rate
+		}
+	}
+	return name, rate
+}
+
+// BenchmarkSNR times construction, accumulation and the final division, as the peers do.
+func BenchmarkSNR(b *testing.B) {
+	traces := uniformTraces(20_000, 5200)
+	for _, targets := range []int{1, 16} {
+		b.Run(fmt.Sprint(targets, "-byte"), func(b *testing.B) {
+			var labels []aes.Label
+			for position := range targets {
+				labels = append(labels, aes.SboxLabel(aes.Identity, position))
+			}
+			rate := float64(len(traces.Codes)) / medianSeconds(func() {
+				snr := stats.NewSNR(traces.Layout, labels)
+				snr.Add(traces)
+				snr.Curves(stats.BySize)
+			})
+			b.Logf("%.0f million samples a second", rate/1e6)
+			name, peer := bestSNRPeer(b, targets)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(rate/1e6, "Msamples/s")
+			b.ReportMetric(peer/1e6, name+"-Msamples/s")
+			b.ReportMetric(rate/peer, "x-peer")
+		})
+	}
+}
+
+// BenchmarkEstimators feeds each estimator in batches of the size that a campaign gives it.
+func BenchmarkEstimators(b *testing.B) {
+	short, long := uniformTraces(8192, 5200), uniformTraces(4000, 30_000)
+	feed := func(name string, traces *capture.Batch, batch int, add func(*capture.Batch), read func()) {
+		b.Run(name, func(b *testing.B) {
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(traces.Len())/medianSeconds(func() {
+				for first := 0; first < traces.Len(); first += batch {
+					add(traces.Slice(first, first+batch))
+				}
+			}), "traces/s")
+			b.ReportMetric(1000*medianSeconds(read), "ms/read")
+		})
+	}
+	cpa := stats.NewCPA(short.Layout, stats.CPAOptions{})
+	feed("cpa-5200", short, 128, cpa.Add, func() { cpa.Scores() })
+	last := stats.NewCPA(short.Layout, stats.CPAOptions{Target: stats.Target{LastRound: true, Distance: true}})
+	feed("cpa-last-round-distance-5200", short, 128, last.Add, func() { last.Scores() })
+	bounded := stats.NewCPA(long.Layout, stats.CPAOptions{MaxBytes: 256 << 20})
+	feed("cpa-30000-in-256MB", long, 100, bounded.Add, func() { bounded.Scores() })
+	ttest := stats.NewTTest(long.Layout)
+	feed("ttest-30000", long, 500, ttest.Add, func() { ttest.Curve(stats.FirstOrder); ttest.Curve(stats.SecondOrder) })
+	labels := make([]aes.Label, 100)
+	for i := range labels {
+		labels[i] = aes.SboxLabel(aes.Weight, i%16)
+	}
+	snr := stats.NewSNR(long.Layout, labels)
+	feed("snr-100-labels-30000", long, 1000, snr.Add, func() { snr.Curves(stats.BySize) })
+	narrow := uniformTraces(1024, 1024)
+	pilot := stats.NewMoments(narrow.Layout)
+	pilot.Add(narrow)
+	pairs := stats.NewPairs(pilot, labels[:1], 0)
+	feed("pairs-1024", narrow, 1024, pairs.Add, func() { pairs.Scores() })
+}

@@ -1,0 +1,257 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/analysis/align"
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/capture/tracefile"
+	"github.com/leakloop/leakloop/daemon/evaluate"
+	"github.com/leakloop/leakloop/daemon/plot"
+)
+
+func analyzeCommand(c *console) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "analyze",
+		Short: "Look for leaks in a recorded set of traces",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(snrCommand(c))
+	cmd.AddCommand(ttestCommand(c))
+	cmd.AddCommand(cpaCommand(c))
+	cmd.AddCommand(pairsCommand(c))
+	return cmd
+}
+
+// analysis is what the subcommands of analyze share: their flags, the set, and the curve and plot files.
+type analysis struct {
+	*console
+	cmd  *cobra.Command
+	sets *setFlags
+
+	position            int
+	model               string
+	curvePath, plotPath string
+	align, raw          bool
+
+	// set is ready to analyse, and query.Curves takes the curves for both files.
+	set   capture.Set
+	query evaluate.Query
+	// curves are those given to query.Curves, thinned and unnamed, if there is to be a plot.
+	curves    []plot.Curve
+	curveFile *tracefile.CurveFile
+	curveRows int // if set, only this many curves go in the file
+	bar       *progressbar.ProgressBar
+	// bothGroups keeps the fixed group of a fixed-against-random set.
+	bothGroups bool
+}
+
+// newAnalysis sets up a subcommand. Once the set is open it calls run, which ends with conclude.
+func newAnalysis(c *console, name, short string, run func(context.Context, *analysis) error) *analysis {
+	a := &analysis{console: c, cmd: &cobra.Command{Use: name + " SET", Short: short, Args: cobra.ExactArgs(1)}}
+	a.sets, a.query.Alpha = addSetFlags(a.cmd), evaluate.DefaultAlpha
+	flags := a.cmd.Flags()
+	flags.IntVar(&a.position, "byte", 0, "analyse only key byte `N`, from 0 to 15 (default all)")
+	flags.StringVar(&a.model, "model", string(aes.Weight), "leakage `MODEL`: hw (Hamming weight), id (the value) or lsb")
+	flags.StringVar(&a.curvePath, "curve", "", "write the curves to this .npy `FILE`")
+	flags.StringVar(&a.plotPath, "plot", "", "draw the result to this .png `FILE`")
+	flags.BoolVar(&a.align, "align", false, "shift each trace to match the others first")
+	flags.BoolVar(&a.raw, "raw", false, "skip clock recovery for a scope that ran free")
+	a.cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// The heap is a few large tables, cheap to scan, and must not double between collections.
+		defer debug.SetGCPercent(debug.SetGCPercent(15))
+		if err := a.readFlags(); err != nil {
+			return capture.BadInput(err)
+		}
+		file, err := a.open(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if a.curvePath != "" {
+			if a.curveFile, err = tracefile.CreateCurves(a.curvePath, a.set.Shape().Samples); err != nil {
+				return err
+			}
+			defer a.curveFile.Discard()
+		}
+		a.showProgress(name)
+		defer a.endProgress()
+		return run(cmd.Context(), a)
+	}
+	return a
+}
+
+func (a *analysis) addAlphaFlag() *analysis {
+	a.cmd.Flags().Float64Var(&a.query.Alpha, "alpha", evaluate.DefaultAlpha, "the `CHANCE` of any false alarm, over all samples and bytes")
+	return a
+}
+
+func (a *analysis) readFlags() (err error) {
+	if a.position < 0 || a.position > 15 {
+		return fmt.Errorf("--byte %d: key bytes count from 0 to 15", a.position)
+	}
+	for position := range 16 {
+		if position == a.position || !a.cmd.Flags().Changed("byte") {
+			a.query.Bytes = append(a.query.Bytes, position)
+		}
+	}
+	if !(a.query.Alpha >= 1e-100 && a.query.Alpha < 1) {
+		return fmt.Errorf("--alpha %v: give a chance between 0 and 1, such as 0.01", a.query.Alpha)
+	}
+	// An analysis may take minutes, so a mistyped folder is refused before it.
+	for _, path := range []string{a.curvePath, a.plotPath} {
+		if path == "" {
+			continue
+		}
+		a.query.Curves = a.collect
+		if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+			return fmt.Errorf("cannot write %s: there is no folder %s", path, filepath.Dir(path))
+		}
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+			return fmt.Errorf("cannot write %s: it is not a plain file", path)
+		}
+	}
+	a.query.Model, err = aes.ParseModel(a.model)
+	return err
+}
+
+// open opens the file at path and prepares a.set from it.
+func (a *analysis) open(ctx context.Context, path string) (*tracefile.File, error) {
+	file, err := a.sets.open(a.console, path)
+	if err != nil {
+		return nil, err
+	}
+	var window tracefile.Range
+	resample := align.FreeRunning(file.Shape()) && !a.raw
+	if resample && a.sets.options.Samples != window {
+		// The clock is followed from the trigger on, so the samples are chosen afterwards.
+		file.Close()
+		window, a.sets.options.Samples = a.sets.options.Samples, window
+		if file, err = a.sets.open(&console{stderr: io.Discard}, path); err != nil {
+			return nil, err
+		}
+	}
+	a.set = file
+	if resample {
+		err = a.recoverClock(window)
+	}
+	if err == nil && !a.bothGroups {
+		a.set, err = evaluate.RandomGroup(ctx, a.set)
+	}
+	if err == nil && a.set.Len() < file.Len() {
+		fmt.Fprintf(a.stderr, "note: leaving out the %d traces of the fixed group\n", file.Len()-a.set.Len())
+	}
+	if err == nil && a.align {
+		a.set, err = align.Static(ctx, a.set)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+func (a *analysis) recoverClock(window tracefile.Range) error {
+	clock, err := align.NewClock(a.set)
+	if errors.Is(err, align.ErrNoClock) {
+		return capture.BadInput(fmt.Errorf("%w; correct --samples-per-cycle, or take the samples as they are with --raw", err))
+	} else if err != nil {
+		return err
+	}
+	fmt.Fprintf(a.stderr, "note: the scope ran free at %.4f samples to a CPU cycle; samples are counted after resampling to %d\n",
+		clock.Rate(), align.SamplesPerCycle)
+	a.set = clock.View(a.set)
+	if window == (tracefile.Range{}) {
+		return nil
+	}
+	samples := a.set.Shape().Samples
+	if window.To == 0 {
+		window.To = samples
+	}
+	if window.From >= window.To || window.To > samples {
+		return capture.BadInput(fmt.Errorf("--samples %s: the resampled traces have %d samples", &window, samples))
+	}
+	a.set = capture.Crop(a.set, window.From, window.To)
+	return nil
+}
+
+func (a *analysis) collect(first int, curves [][]float64) error {
+	if a.plotPath != "" {
+		if first == 0 {
+			a.curves = make([]plot.Curve, len(curves))
+		}
+		for i, curve := range curves {
+			a.curves[i].Extend(first, curve, a.set.Shape().Samples)
+		}
+	}
+	if a.curveFile == nil {
+		return nil
+	}
+	return a.curveFile.Write(first, curves[:cmp.Or(a.curveRows, len(curves))])
+}
+
+// showProgress draws a bar on a terminal, once an analysis has run for a second.
+func (a *analysis) showProgress(name string) {
+	if file, ok := a.stderr.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+		return
+	}
+	start := time.Now()
+	a.query.Progress = func(share float64) {
+		if a.bar == nil && time.Since(start) > time.Second {
+			a.bar = progressbar.NewOptions(1000, progressbar.OptionSetWriter(a.stderr), progressbar.OptionSetDescription(name),
+				progressbar.OptionClearOnFinish(), progressbar.OptionThrottle(100*time.Millisecond))
+		}
+		if a.bar != nil {
+			_ = a.bar.Set(int(999 * share))
+		}
+	}
+}
+
+func (a *analysis) endProgress() {
+	if a.bar != nil {
+		_ = a.bar.Finish()
+		a.bar = nil
+	}
+}
+
+// byteCurves returns a panel of the collected curves, one for each key byte.
+func (a *analysis) byteCurves(title, unit string, levels ...plot.Level) plot.Panel {
+	for i := range a.curves {
+		a.curves[i].Name = fmt.Sprint("byte ", a.query.Bytes[i])
+	}
+	return plot.Panel{Title: title, X: plot.Axis{Label: "sample"}, Y: plot.Axis{Label: unit}, Curves: a.curves, Levels: levels}
+}
+
+// conclude writes the files that were asked for, and then the result.
+func conclude[T any](a *analysis, value T, text func(io.Writer), panels ...plot.Panel) error {
+	a.endProgress()
+	if a.curveFile != nil {
+		if err := a.curveFile.Commit(); err != nil {
+			return err
+		}
+	}
+	if a.plotPath != "" {
+		if err := (plot.Figure{Panels: panels}).Save(a.plotPath); err != nil {
+			return err
+		}
+	}
+	return emit(a.console, value, text)
+}
+
+// alphaText writes a chance of false alarm as people say it.
+func alphaText(alpha float64) string {
+	return fmt.Sprintf("%.3g%% chance of any false alarm", 100*alpha)
+}

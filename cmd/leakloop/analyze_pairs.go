@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/daemon/evaluate"
+	"github.com/leakloop/leakloop/daemon/plot"
+)
+
+func pairsCommand(c *console) *cobra.Command {
+	var span int
+	a := newAnalysis(c, "pairs", "Second-order scan: pairs of samples that leak together, as in a masked cipher", func(ctx context.Context, a *analysis) error {
+		if span < 0 {
+			return capture.BadInput(errors.New("--span is a number of samples, and cannot be negative"))
+		}
+		r, err := evaluate.Pairs(ctx, a.set, a.query, span)
+		if err != nil {
+			return err
+		}
+		return conclude(a, r, func(w io.Writer) { printPairs(w, r) },
+			a.byteCurves(fmt.Sprintf("Strongest pair of each sample, %d traces", r.Traces), "|z|", plot.Level{Name: "threshold", Value: r.Threshold}))
+	}).addAlphaFlag()
+	a.cmd.Flags().IntVar(&span, "span", 0, "pair only samples at most `N` apart (default all)")
+	return a.cmd
+}
+
+func printPairs(w io.Writer, r *evaluate.PairsResult) {
+	fmt.Fprintf(w, "%d traces of %d samples, %d pairs, model %s\n\n", r.Traces, r.Samples, r.Pairs, r.Model)
+	fmt.Fprintln(w, "byte  peak |z|  at sample  with sample  threshold  samples above")
+	for _, b := range r.Results {
+		fmt.Fprintf(w, "%4d  %8.2f  %9d  %11d  %9.2f  %13d\n", b.Byte, b.Value, b.Sample, b.Partner, r.Threshold, b.Above)
+	}
+	if r.Detected {
+		fmt.Fprintf(w, "\n%d samples leak in pairs (%s). The strongest: %v\n",
+			len(r.Leaking), alphaText(r.Alpha), r.Leaking[:min(len(r.Leaking), 10)])
+	} else {
+		fmt.Fprintf(w, "\nNo leaking pair found in these traces (%s).\n", alphaText(r.Alpha))
+	}
+}
