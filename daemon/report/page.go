@@ -116,10 +116,9 @@ func functions() template.FuncMap {
 		}
 		return strconv.FormatFloat(v, 'g', 3, 64)
 	}
-	// needed says how far an attacker that failed was taken: one attack set.
 	needed := func(n *int, o attack.Outcome) string {
 		if n == nil {
-			return "> " + count(o.Traces/max(1, o.Sets))
+			return "> " + count(o.Traces)
 		}
 		return count(*n)
 	}

@@ -42,7 +42,8 @@ func campaign(t *testing.T, cycles, samples int) (result.Folder, *result.Summary
 	}
 	leak := result.Leak{Site: result.Site{Function: markup, File: markup, Instruction: "ldrb r3, [r2]"}, Bytes: []int{2}, SNR: 2.5}
 	test := &result.TTest{Traces: 7000, Peak: 88, SecretPeak: 3.1, SecondOrderPeak: 12.5, Threshold: 4.75, Alpha: 0.01, Tests: 5000, Detectable: 0.128}
-	gain := &attack.Gain{Attacker: attack.Template, BaselineAttacker: attack.CPA, Ratio: 40, Low: 31, AtLeast: true}
+	gain := &attack.Gain{Attacker: attack.Template, BaselineAttacker: attack.CPA, Ratio: 40, Low: 31, AtLeast: true,
+		WeakestByte: &attack.Factor{Ratio: 2, Low: 1.5, High: new(2.5)}}
 	s := &result.Summary{Format: result.Format, ID: "id", Name: markup, State: result.Done, Bench: "sim", Planned: cycles, Warnings: []string{markup},
 		Setup: result.Setup{Instruments: capture.BenchInfo{Scope: "scope model", CPUHz: 7372800}, Firmware: markup, Compiler: "gcc 12", Flags: []string{"-Os"},
 			Seed: 18446744073709551615, IntervalSeconds: 8e-9, Preprocessing: []string{"shifts undone"}},
@@ -102,8 +103,8 @@ func TestReportHoldsWhatAnEvaluatorExpects(t *testing.T) {
 	if first := regexp.MustCompile(`<p>([^<]*)`).FindStringSubmatch(file)[1]; first != "The statement." {
 		t.Errorf("the report opens with %q", first)
 	}
-	wantAll(t, words, "simulated bench", "at least 40×", "31 or more", "min_gain 50 31 missed",
-		"cpa 17 50 > 2,000", "cpa 17 > 2,000 > 2,000", "still improving", "4,321 62.5%",
+	wantAll(t, words, "simulated bench", "at least 40×", "Gain 2× (1.5 to 2.5) ≥ 40× (31 or more) –", "min_gain 50 31 missed",
+		"cpa 17 50 > 6,000", "cpa 17 > 6,000 > 6,000", "still improving", "4,321 62.5%",
 		"7,000 88 3.1 12.5 4.75 5,000 1% 0.128 σ none found at first order leaks at second order",
 		"handle public data", "The key schedule.", "Real silicon", "7.3728 MHz", "125 MS/s", "scope model", "gcc 12 -Os", "feedbeef",
 		"18446744073709551615", "2,011 captured, 2,005 used, 6 rejected", "shifts undone", "leakloop attack cycles/001", markup)
