@@ -81,7 +81,7 @@ func TestFalseAlarmsAreRare(t *testing.T) {
 
 func TestFalseAlarmsAtFullSize(t *testing.T) {
 	testenv.Slow(t)
-	if falseAlarms(t, 200, 4000, 512, 0) > 5 {
+	if falseAlarms(t, 200, 4000, 1200, 0) > 5 {
 		t.Error("want 5 at most")
 	}
 	// The stated rate gives 20 on average, and more than 35 once in a thousand.

@@ -95,7 +95,7 @@ func newTest(label aes.Label, f *features, train examples, sums *classSums, scor
 func (s *classSums) profile(j int, trend []float64) []float64 {
 	e := s.effect(j, trend)
 	trust := 0.0
-	if departure := e.chi2 - e.z*e.z; e.freedom > 1 && departure > 2*e.freedom {
+	if departure := e.chi2 - e.z*e.z; e.freedom > 1 && departure > e.freedom+2*math.Sqrt(2*e.freedom) {
 		trust = 1 - e.freedom/departure
 	}
 	profile := make([]float64, len(trend))

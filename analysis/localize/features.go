@@ -8,8 +8,10 @@ import (
 	"github.com/leakloop/leakloop/capture"
 )
 
-// maxInputs bounds the network. Longer traces are averaged over wider runs.
-const maxInputs = 8192
+const (
+	fewInputs = 1024 // as many as a few hundred traces can train on
+	maxInputs = 8192 // bounds the network; longer traces are averaged over wider runs
+)
 
 // features turn a trace into a network's inputs: the standardized means of runs
 // of samples. They are fitted on a few traces and without labels.
@@ -19,11 +21,12 @@ type features struct {
 }
 
 // newFeatures gives each input zero mean and unit variance. A run is one CPU
-// cycle or, where the clock is unknown, as long as the noise stays correlated.
+// cycle. Where the clock is unknown it lasts as long as the noise stays correlated,
+// but no longer than it takes to reach fewInputs: slow noise says nothing of the leaks.
 func newFeatures(pilot *capture.Batch) *features {
 	width := int(math.Round(pilot.SamplesPerCycle))
 	if width < 1 {
-		width = correlationLength(pilot)
+		width = min(correlationLength(pilot), (pilot.Samples+fewInputs-1)/fewInputs)
 	}
 	return fitFeatures(pilot, min(max(width, (pilot.Samples+maxInputs-1)/maxInputs), pilot.Samples))
 }

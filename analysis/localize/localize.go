@@ -9,11 +9,11 @@ package localize
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"slices"
-	"sync/atomic"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,8 +21,11 @@ import (
 	"github.com/leakloop/leakloop/capture"
 )
 
-// MinTraces is the fewest traces that Locate takes.
-const MinTraces = 60
+// Limits on the set that Locate takes.
+const (
+	MinTraces  = 60
+	MaxSamples = 1 << 20
+)
 
 // Options adjust Locate. The zero value is our AdvMask, and needs no tuning.
 type Options struct {
@@ -36,7 +39,7 @@ type Options struct {
 	// Steps is the length of training; 0 derives it from the number of traces.
 	Steps int
 
-	// Progress, if set, is called after each step, from several goroutines.
+	// Progress, if set, is called after each step, by one goroutine at a time.
 	Progress func(done, total int)
 	// Observe, if set, is shown each checkpoint's mask for the label of that index,
 	// from several goroutines.
@@ -50,8 +53,6 @@ type Result struct {
 	// Leaks are the samples that fresh traces confirmed, strongest first. Where traces
 	// say nothing of the labels, one call of Locate lists any with probability FalseAlarm at most.
 	Leaks []Leak
-	// Constant is set if the label hardly varies, so that no leak could have shown.
-	Constant bool
 
 	// Steps were trained, and the mask is that of step Checkpoint; 0 is the start.
 	Steps, Checkpoint int
@@ -78,6 +79,15 @@ type Leak struct {
 	Correlation float64 `json:"correlation"`
 }
 
+// ConstantLabelError refuses to report "no leak" from traces that could not have shown one.
+type ConstantLabelError struct {
+	Label int // its index
+}
+
+func (e *ConstantLabelError) Error() string {
+	return fmt.Sprintf("label %d is the same in nearly every trace: capture with random plaintexts", e.Label)
+}
+
 // Locate finds the leaks of each label. It reads set twice whatever the number
 // of labels, in bounded memory, and leaves out the fixed group of a t-test. Its
 // results depend on the traces and the options alone.
@@ -89,18 +99,22 @@ func Locate(ctx context.Context, set capture.Set, labels []aes.Label, options Op
 	if err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(data.sums, (*classSums).varies) {
-		return nil, capture.BadInput(errors.New("the label is the same in nearly every trace: capture with random plaintexts"))
+	if label := slices.IndexFunc(data.sums, (*classSums).constant); label >= 0 {
+		return nil, capture.BadInput(&ConstantLabelError{label})
 	}
 	if options.Steps == 0 {
 		options.Steps = options.defaultSteps(data.train.len())
 	}
 
 	results, tests := make([]Result, len(labels)), make([]*test, len(labels))
-	var done atomic.Int64
+	var mu sync.Mutex
+	done := 0
 	stepped := func() {
 		if options.Progress != nil {
-			options.Progress(int(done.Add(1)), options.Steps*len(labels))
+			mu.Lock()
+			defer mu.Unlock()
+			done++
+			options.Progress(done, options.Steps*len(labels))
 		}
 	}
 	workers := runtime.GOMAXPROCS(0)
@@ -122,10 +136,10 @@ func (o Options) check(set capture.Set) error {
 	switch {
 	case set.Len() < MinTraces:
 		return tooFew(set.Len())
-	case samples < 1:
-		return capture.BadInput(errors.New("the traces have no samples"))
-	case o.Steps < 0:
-		return capture.BadInput(errors.New("the number of steps is negative"))
+	case samples < 1 || samples > MaxSamples:
+		return capture.BadInput(fmt.Errorf("traces may have up to %d samples, and these have %d: choose a part of them", MaxSamples, samples))
+	case o.Steps < 0 || o.Steps > math.MaxInt32:
+		return capture.BadInput(fmt.Errorf("cannot train for %d steps: give from 1 to %d", o.Steps, math.MaxInt32))
 	case o.Paper != nil:
 		return o.Paper.check(samples)
 	}

@@ -163,13 +163,6 @@ func TestDegenerateSets(t *testing.T) {
 	if r := locate(t, grouped, sboxLabels(1), Options{Steps: 20})[0]; !slices.Equal(listed(r), []int{5, 20}) {
 		t.Errorf("with a fixed group: listed %v", listed(r))
 	}
-
-	for i := range b.Plaintext {
-		b.Plaintext[i][1] = 0
-	}
-	if r := locate(t, b, sboxLabels(2), Options{Steps: 20}); r[0].Constant || !r[0].Detected() || !r[1].Constant || r[1].Detected() {
-		t.Errorf("with byte 1 constant: %+v", r)
-	}
 }
 
 func TestRefusesWhatItCannotJudge(t *testing.T) {

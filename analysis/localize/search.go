@@ -61,7 +61,7 @@ func search(ctx context.Context, data *dataset, label int, options Options, step
 
 	best := choose(seen)
 	result := Result{
-		Mask: data.features.spread(best.scores), Constant: !sums.varies(),
+		Mask:  data.features.spread(best.scores),
 		Steps: options.Steps, Checkpoint: best.step, Bits: best.bits.mean(), Loss: best.loss,
 		Width: data.features.width, Trained: train.len(),
 	}

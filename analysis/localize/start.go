@@ -40,8 +40,8 @@ func (s *classSums) add(row []float32, class byte) {
 	}
 }
 
-// varies reports whether at least a few traces lie outside the commonest class.
-func (s *classSums) varies() bool { return float64(s.n)-slices.Max(s.counts) >= 4 }
+// constant reports whether hardly any trace lies outside the commonest class.
+func (s *classSums) constant() bool { return float64(s.n)-slices.Max(s.counts) < 4 }
 
 // trend returns the Hamming weight that each class stands for, standardized over the traces.
 func (s *classSums) trend() []float64 {

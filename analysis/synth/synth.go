@@ -64,6 +64,15 @@ func Spread(n, samples int) []int {
 	return points
 }
 
+// SpreadPoints replaces the points with n that are spread evenly.
+func (s *Settings) SpreadPoints(n int) error {
+	if n < 0 || n > min(s.Samples, maxSamples) {
+		return &capture.SettingError{Key: "points", Problem: fmt.Sprintf("%d do not fit in %d samples", n, s.Samples)}
+	}
+	s.Points = Spread(n, s.Samples)
+	return nil
+}
+
 // Validate returns a *capture.SettingError for the first setting that is wrong.
 func (s Settings) Validate() error {
 	wrong := func(key, problem string, limit int) error {

@@ -34,6 +34,8 @@ func analyzeCommand(c *console) *cobra.Command {
 	cmd.AddCommand(ttestCommand(c))
 	cmd.AddCommand(cpaCommand(c))
 	cmd.AddCommand(pairsCommand(c))
+	cmd.AddCommand(advmaskCommand(c))
+	cmd.AddCommand(gradvisCommand(c))
 	return cmd
 }
 

@@ -13,5 +13,6 @@ func rootCommand(c *console) *cobra.Command {
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON object on stdout")
 	root.AddCommand(reportCommand(c))
 	root.AddCommand(analyzeCommand(c))
+	root.AddCommand(synthCommand(c))
 	return root
 }
