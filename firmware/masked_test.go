@@ -2,6 +2,7 @@ package firmware
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
 	"math/bits"
 	"slices"
@@ -25,9 +26,9 @@ func recordCall(t *testing.T, s *session, job *capture.Job, index int) []cortexm
 	return cycles[len(cycles)-int(s.chip.Cycles()-rise):][:fall-rise]
 }
 
-// exposedValues counts the values on the core's paths, public words aside, that tell a fixed
+// exposedValues names the instructions with values on the core's paths, public words aside, that tell a fixed
 // plaintext from random ones by a bit, their weight or its spread, or that are a word of the expanded key.
-func exposedValues(t *testing.T, image *Image) int {
+func exposedValues(t *testing.T, image *Image) (exposed []string) {
 	const traces, features, threshold = 300, 34, 6.5
 	s := must(image.boot())(t)
 	job := image.referenceJob()
@@ -45,6 +46,7 @@ func exposedValues(t *testing.T, image *Image) int {
 	type tally struct {
 		sum, squares [2][features]float32
 		public, key  int
+		pc           uint32
 	}
 	var tallies []tally
 	var n [2]float64
@@ -65,6 +67,7 @@ func exposedValues(t *testing.T, image *Image) int {
 					continue
 				}
 				tally := &tallies[5*c+path]
+				tally.pc = cycle.PC
 				if slices.Contains(public, value) {
 					tally.public++
 				}
@@ -84,7 +87,6 @@ func exposedValues(t *testing.T, image *Image) int {
 			}
 		}
 	}
-	exposed := 0
 	for _, tally := range tallies {
 		differs := tally.key > traces/2
 		for f := range features {
@@ -96,7 +98,7 @@ func exposedValues(t *testing.T, image *Image) int {
 			differs = differs || math.Abs(mean[0]-mean[1]) > threshold*math.Sqrt(spread[0]+spread[1]+1e-9)
 		}
 		if differs && tally.public < traces {
-			exposed++
+			exposed = append(exposed, fmt.Sprintf("%s at %#x", image.FunctionAt(tally.pc), tally.pc))
 		}
 	}
 	return exposed
@@ -108,12 +110,12 @@ func TestMaskedCipherExposesNoValue(t *testing.T) {
 		image := must(c.Link(t.Context(), noise.Plan{}))(t)
 		report := must(image.Check())(t)
 		t.Logf("%s: %+v, recompiled %v", optimize, report, c.Recompiled())
-		if exposed := exposedValues(t, image); exposed > 0 || len(report.Warnings) > 0 {
-			t.Errorf("%s: %d values are not masked; %v", optimize, exposed, report.Warnings)
+		if exposed := exposedValues(t, image); len(exposed) > 0 || len(report.Warnings) > 0 {
+			t.Errorf("%s: not masked: %v; warnings: %v", optimize, exposed, report.Warnings)
 		}
 	}
 	plain := must(compile(t, toolchain(t, "-Os", Target{}), "aes").Link(t.Context(), noise.Plan{}))(t)
-	if exposed := exposedValues(t, plain); exposed < 1000 {
+	if exposed := len(exposedValues(t, plain)); exposed < 1000 {
 		t.Errorf("the test finds only %d exposed values in the unmasked cipher", exposed)
 	}
 }

@@ -1,10 +1,11 @@
 /* AES-128 with first-order Boolean masking, by table recomputation.
+ * Each call draws six mask bytes: one masks every input of the S-box,
+ * one every output, and four the rows of a column in MixColumns.
  *
- * A column is a word, row 0 in its low byte. Each call draws two mask words:
- * every column enters the S-boxes under `in` and leaves them under `out`, so
- * each row has a table of its own and every value in a register, byte or word,
- * is independent of the key. All columns share those masks, so the compiled code
- * leaks wherever one column's value overwrites another's.
+ * A column is a word, row 0 in its low byte, and bytes that share a word never
+ * share a mask. So every value, byte or word, is independent of the key. Values
+ * do share masks with each other, so the compiled code leaks wherever one
+ * follows another in a register, an operand latch or the bus.
  *
  * cipher_set_key expands the key unmasked, and keeps it as two shares. */
 #include <leakloop.h>
@@ -34,15 +35,17 @@ union table {
     uint32_t words[64];
 };
 
-union state {
-    uint8_t bytes[16];
-    uint32_t columns[4];
+struct masks {
+    uint32_t substituted; /* a column's mask after the S-boxes: one byte for each row */
+    uint32_t mixed;       /* and after MixColumns */
+    uint32_t from_sbox;   /* changes four outputs of the S-box to the mask substituted */
+    uint8_t to_sbox[4];   /* changes row r from the mask mixed to that of the S-box's input */
 };
 
 /* swapped[j].bytes[x] is sbox[x ^ j], which lets tables be masked a word at a time. */
 static union table swapped[4];
-/* masked[r].bytes[x ^ in_r] is sbox[x] ^ out_r. */
-static union table masked[4];
+/* masked.bytes[x ^ in] is sbox[x] ^ out. */
+static union table masked;
 /* A word of the expanded key is the exclusive or of its two shares. */
 static struct key_word {
     uint32_t first, second;
@@ -92,64 +95,86 @@ void cipher_set_key(const uint8_t key[16])
     }
 }
 
-STEP mask_table(uint32_t *to, uint8_t in, uint8_t out)
+STEP mask_table(uint8_t in, uint8_t out)
 {
     const uint32_t *from = swapped[in % 4].words;
-    uint32_t outs = out * 0x01010101u;
+    uint32_t shift = opaque(in / 4), outs = out * 0x01010101u;
 
 #pragma GCC unroll 64
     for (unsigned i = 0; i < 64; i++)
-        to[i] = from[i ^ in / 4] ^ outs;
+        masked.words[i] = from[i ^ shift] ^ outs;
 }
 
-/* Adds a key word and changes the column's mask by remask. The stored shares do not
- * change from call to call, so the column keeps a fresh mask between the two. */
-LEAKLOOP_INLINE uint32_t add_key(uint32_t column, uint32_t first_and_remask, const struct key_word *key)
+STEP draw_masks(struct masks *masks, uint8_t in, uint8_t out)
 {
-    return opaque(opaque(column ^ first_and_remask) ^ key->second);
+    masks->substituted = leakloop_random();
+    masks->mixed = mix(masks->substituted);
+    masks->from_sbox = masks->substituted ^ out * 0x01010101u;
+    for (unsigned r = 0; r < 4; r++)
+        masks->to_sbox[r] = (uint8_t)(masks->mixed >> 8 * r) ^ in;
+}
+
+/* The caller loads the first share early, so that the two do not follow each other on the bus. */
+LEAKLOOP_INLINE uint32_t add_key(uint32_t column, uint32_t first, const struct key_word *key)
+{
+    return opaque(opaque(column ^ first) ^ key->second);
 }
 
 /* SubBytes and ShiftRows for the column that starts at byte top. */
-LEAKLOOP_INLINE uint32_t substitute(const uint8_t *from, unsigned top)
+LEAKLOOP_INLINE uint32_t substitute(const uint8_t *from, unsigned top, const struct masks *masks)
 {
-    return masked[0].bytes[from[top]] | masked[1].bytes[from[(top + 5) % 16]] << 8 |
-           masked[2].bytes[from[(top + 10) % 16]] << 16 | (uint32_t)masked[3].bytes[from[(top + 15) % 16]] << 24;
+    const uint8_t *table = masked.bytes;
+    uint32_t column = masks->from_sbox;
+
+    __asm__("" : "+r"(table));
+#pragma GCC unroll 4
+    for (unsigned r = 0; r < 4; r++)
+        column = opaque(column ^ (uint32_t)table[from[(top + 5 * r) % 16]] << 8 * r);
+    return column;
 }
 
-STEP first_key(union state *to, const uint8_t *block, uint32_t in)
+/* Stores a column as the next inputs of the S-box. They have one mask, so the compiler must not merge them into a word. */
+LEAKLOOP_INLINE void store(volatile uint8_t *to, uint32_t column, const struct masks *masks)
+{
+#pragma GCC unroll 4
+    for (unsigned r = 0; r < 4; r++)
+        to[r] = (uint8_t)(column >> 8 * r ^ masks->to_sbox[r]);
+}
+
+STEP first_key(uint8_t *restrict to, const uint8_t *block, const struct masks *masks)
 {
     for (unsigned c = 0; c < 4; c++) {
-        uint32_t column;
+        uint32_t first = opaque(key_words[c].first), column;
 
         memcpy(&column, block + 4 * c, 4);
-        to->columns[c] = add_key(column, opaque(key_words[c].first ^ in), &key_words[c]);
+        store(to + 4 * c, add_key(opaque(column ^ masks->mixed), first, &key_words[c]), masks);
     }
 }
 
-STEP middle_round(union state *to, const union state *from, const struct key_word *key, uint32_t remask)
+STEP middle_round(uint8_t *restrict to, const uint8_t *from, const struct key_word *key, const struct masks *masks)
 {
 #pragma GCC unroll 4
     for (unsigned c = 0; c < 4; c++) {
-        uint32_t first = opaque(key[c].first ^ remask);
+        uint32_t first = opaque(key[c].first);
 
-        to->columns[c] = add_key(mix(opaque(substitute(from->bytes, 4 * c))), first, &key[c]);
+        store(to + 4 * c, add_key(opaque(mix(substitute(from, 4 * c, masks))), first, &key[c]), masks);
     }
 }
 
-STEP last_round(union state *to, const union state *from, const struct key_word *key, uint32_t remask)
+STEP last_round(uint32_t *restrict to, const uint8_t *from, const struct key_word *key, const struct masks *masks)
 {
 #pragma GCC unroll 4
     for (unsigned c = 0; c < 4; c++) {
-        uint32_t first = opaque(key[c].first ^ remask);
+        uint32_t first = opaque(key[c].first);
 
-        to->columns[c] = add_key(opaque(substitute(from->bytes, 4 * c)), first, &key[c]);
+        to[c] = add_key(substitute(from, 4 * c, masks), first, &key[c]);
     }
 }
 
-STEP unmask(uint8_t *block, const union state *from, uint32_t in)
+STEP unmask(uint8_t *block, const uint32_t *from, uint32_t mask)
 {
     for (unsigned c = 0; c < 4; c++) {
-        uint32_t column = from->columns[c] ^ in;
+        uint32_t column = from[c] ^ mask;
 
         memcpy(block + 4 * c, &column, 4);
     }
@@ -157,19 +182,20 @@ STEP unmask(uint8_t *block, const union state *from, uint32_t in)
 
 void cipher_encrypt(uint8_t block[16])
 {
-    uint32_t in = leakloop_random(), out = leakloop_random(), remask;
-    union state states[2];
+    uint32_t random = leakloop_random(), columns[4];
+    uint8_t in = (uint8_t)random, out = (uint8_t)(random >> 8), even[16], odd[16];
+    struct masks masks;
 
-    for (unsigned row = 0; row < 4; row++)
-        mask_table(masked[row].words, (uint8_t)(in >> 8 * row), (uint8_t)(out >> 8 * row));
+    mask_table(in, out);
     leakloop_trigger_high();
-    remask = mix(opaque(out)) ^ in;
-    first_key(&states[0], block, in);
-    for (unsigned round = 1; round < 10; round++) {
-        middle_round(&states[round % 2], &states[(round - 1) % 2], &key_words[4 * round], remask);
-        if (round == 1)
-            leakloop_trigger_low();
+    draw_masks(&masks, in, out);
+    first_key(even, block, &masks);
+    middle_round(odd, even, &key_words[4], &masks);
+    leakloop_trigger_low();
+    for (const struct key_word *key = &key_words[8]; key != &key_words[40]; key += 8) {
+        middle_round(even, odd, key, &masks);
+        middle_round(odd, even, key + 4, &masks);
     }
-    last_round(&states[0], &states[1], &key_words[40], out ^ in);
-    unmask(block, &states[0], in);
+    last_round(columns, odd, &key_words[40], &masks);
+    unmask(block, columns, masks.substituted);
 }
