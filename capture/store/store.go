@@ -3,8 +3,14 @@
 package store
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
 
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/capture/tracefile"
@@ -57,8 +63,8 @@ func (w *Writer) resume() (err error) {
 		if err != nil {
 			return err
 		}
-		if err := checkTally(m); err != nil {
-			return fmt.Errorf("%s is damaged: %w", path, err)
+		if err := checkSegment(path, m); err != nil {
+			return err
 		}
 		w.landed.Add(*m.Tally)
 	}
@@ -71,13 +77,6 @@ func (w *Writer) resume() (err error) {
 		w.layout = set.Shape()
 	}
 	return tracefile.RemoveStaged(w.dir)
-}
-
-func checkTally(m *tracefile.Manifest) error {
-	if t := m.Tally; t == nil || t.Stored != m.Traces || t.Captured != t.Stored+t.Rejected.Total() {
-		return errors.New("the tally in set.json does not add up")
-	}
-	return nil
 }
 
 // Len returns the traces so far, which is the index of the next one.
@@ -99,7 +98,7 @@ func (w *Writer) Append(b *capture.Batch, rejected capture.Rejected) error {
 	if w.err != nil {
 		return w.err
 	}
-	w.pending.Add(capture.Tally{Captured: rejected.Total(), Rejected: rejected})
+	w.pending.Add(rejected.Tally())
 	if b == nil || b.Len() == 0 {
 		return nil
 	}
@@ -128,16 +127,7 @@ func (w *Writer) write(b *capture.Batch) (err error) {
 			return err
 		}
 	}
-	w.pending.Captured += b.Len()
-	w.pending.Stored += b.Len()
-	for _, flags := range b.Flags {
-		if flags&capture.Clipped != 0 {
-			w.pending.Clipped++
-			if flags&capture.Fixed != 0 {
-				w.pending.ClippedFixed++
-			}
-		}
-	}
+	w.pending.Add(b.Tally())
 	return w.segment.Append(b)
 }
 
@@ -166,4 +156,35 @@ func (w *Writer) fail(err error) error {
 	}
 	w.segment, w.pending, w.err = nil, capture.Tally{}, err
 	return err
+}
+
+// Drop removes the segments in dir to free the disk, and leaves their tally so that they are
+// not taken for lost. It does nothing if dir is absent, and finishes a Drop that was cut short.
+func Drop(dir string) error {
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := markDropped(dir); err != nil {
+		return fmt.Errorf("drop traces: %w", err)
+	}
+	numbers, err := tracefile.SegmentNumbers(dir)
+	for _, n := range numbers {
+		err = errors.Join(err, os.RemoveAll(tracefile.SegmentPath(dir, n)))
+	}
+	return err
+}
+
+func markDropped(dir string) error {
+	if tally, err := tracefile.Dropped(dir); tally != nil || err != nil {
+		return err
+	}
+	w, err := Open(dir, Options{})
+	if err != nil {
+		return err
+	}
+	text, err := json.MarshalIndent(w.Tally(), "", " ")
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(filepath.Join(dir, tracefile.DroppedFile), append(text, '\n'), 0o640)
 }

@@ -54,7 +54,9 @@ func readAs[T number](a *array, w window, dst []T) error {
 type blob struct {
 	name string
 	size int64
-	open func() (r io.ReaderAt, done func(), err error)
+	// sequence reads it from its start, and open in any order, which may cost more.
+	sequence func() (io.ReadCloser, error)
+	open     func() (r io.ReaderAt, done func(), err error)
 }
 
 func fileBlob(path string) (blob, error) {
@@ -65,20 +67,29 @@ func fileBlob(path string) (blob, error) {
 	if !info.Mode().IsRegular() {
 		return blob{}, fmt.Errorf("%s is not a regular file", path)
 	}
-	return blob{path, info.Size(), func() (io.ReaderAt, func(), error) {
+	return blob{path, info.Size(), func() (io.ReadCloser, error) { return os.Open(path) }, func() (io.ReaderAt, func(), error) {
 		file, err := os.Open(path)
 		return file, func() { file.Close() }, err
 	}}, nil
 }
 
 // stream passes the blob to use, from its start.
-func (b blob) stream(use func(*io.SectionReader) error) error {
-	r, done, err := b.open()
+func (b blob) stream(use func(io.Reader) error) error {
+	r, err := b.sequence()
 	if err != nil {
 		return err
 	}
-	defer done()
-	return use(io.NewSectionReader(r, 0, b.size))
+	defer r.Close()
+	return use(r)
+}
+
+// start returns enough of the first bytes to tell a format by.
+func (b blob) start() (data []byte, err error) {
+	err = b.stream(func(r io.Reader) error {
+		data, err = io.ReadAll(io.LimitReader(r, 32))
+		return err
+	})
+	return data, err
 }
 
 func (b blob) readAt(r io.ReaderAt, dst []byte, offset int64) error {
@@ -87,7 +98,7 @@ func (b blob) readAt(r io.ReaderAt, dst []byte, offset int64) error {
 	case n == len(dst):
 		return nil
 	case errors.Is(err, io.EOF):
-		return fmt.Errorf("%s has become shorter since it was opened", b.name)
+		return badf("%s has become shorter since it was opened", b.name)
 	}
 	return err
 }

@@ -20,20 +20,6 @@ const (
 	MaxTraces  = 1<<31 - 1
 )
 
-// The fields that a capture.Batch has a place for, named as their files in a SET are.
-const (
-	fieldPlaintext  = "plaintext"
-	fieldCiphertext = "ciphertext"
-	fieldKey        = "key"
-	fieldGroup      = "group" // 0 fixed, 1 random
-	fieldCopy       = "copy"
-	fieldClipped    = "clipped"
-)
-
-func batchFields() []string {
-	return []string{fieldPlaintext, fieldCiphertext, fieldKey, fieldGroup, fieldCopy, fieldClipped}
-}
-
 // File is an open set of traces. It implements capture.Set.
 type File struct {
 	// Format names the container, for people.
@@ -42,14 +28,19 @@ type File struct {
 	Notes []string
 	// Unread names what the container holds and leakloop does not read.
 	Unread []string
+	// Groups and Channels are those on offer, if the format has any; Group and Channel are the ones taken.
+	Groups, Channels []string
+	Group, Channel   string
 
+	path   string
 	traces *array
 	fields map[string]*array // a row for each trace
 	scale  Scale
 	// overRange gives the values that stand in for -Inf and +Inf, in a format that marks clipping so.
-	overRange func() (low, high float64, err error)
+	overRange func() ([2]float64, error)
 	// numbered says that the traces' own numbers run without a gap from the first, so that a longer list still lines up.
 	numbered bool
+	gap      string // otherwise, the first file whose number does not follow
 	closers  []io.Closer
 }
 
@@ -61,6 +52,36 @@ type Scale struct {
 }
 
 func scaleOf(l capture.Layout) Scale { return Scale{l.Interval, l.SamplesPerCycle, l.VoltsPerCode} }
+
+type scaleEntry struct {
+	name  string
+	value *float64
+}
+
+// entries names the parts of s as every format that we write does.
+func (s *Scale) entries() []scaleEntry {
+	return []scaleEntry{{"interval_seconds", &s.Interval}, {"samples_per_cpu_cycle", &s.SamplesPerCycle}, {"volts_per_code", &s.VoltsPerCode}}
+}
+
+// take sets the named part of s from a single number, and reports whether it was that.
+func (s *Scale) take(name string, a *array) bool {
+	var value [1]float64
+	for _, e := range s.entries() {
+		if e.name == name && a.cols == 1 && readAs(a, window{0, 1, 0, 1}, value[:]) == nil {
+			*e.value = known(value[0])
+			return true
+		}
+	}
+	return false
+}
+
+// known returns v if it can be a scale, and otherwise the 0 that means unknown.
+func known(v float64) float64 {
+	if v > 0 && v <= math.MaxFloat64 {
+		return v
+	}
+	return 0
+}
 
 func newFile(format string, traces *array) *File {
 	return &File{Format: format, traces: traces, fields: map[string]*array{}}
@@ -154,11 +175,11 @@ func (f *File) checkValues(first int, b *capture.Batch) error {
 			return badf("%s: sample %d of trace %d is %v: mend it, or leave it out with --samples or --traces",
 				f.traces.name, sample, trace, v)
 		}
-		low, high, err := f.overRange()
+		ends, err := f.overRange()
 		if err != nil {
 			return err
 		}
-		b.Values[i] = min(max(v, low), high)
+		b.Values[i] = min(max(v, ends[0]), ends[1])
 		b.Flags[i/b.Samples] |= capture.Clipped
 	}
 	return nil
@@ -183,62 +204,6 @@ func (f *File) readLabels(first int, b *capture.Batch) error {
 		}
 	}
 	return nil
-}
-
-// attach makes a the named field, once it is known to have a row of the right kind for each trace.
-func (f *File) attach(name string, a *array) error {
-	a, err := asField(name, a, f.Len())
-	if err != nil {
-		return err
-	}
-	if a.rows != f.Len() {
-		return fmt.Errorf("%s has %d rows and %s has %d traces: they must agree", a.name, a.rows, f.traces.name, f.Len())
-	}
-	f.fields[name] = a
-	return nil
-}
-
-// asField gives a the shape and type that the named field has in a set of n traces.
-func asField(name string, a *array, n int) (*array, error) {
-	switch name {
-	case fieldPlaintext, fieldCiphertext, fieldKey:
-		if a.cols != 16 {
-			return nil, fmt.Errorf("%s is %d x %d, and AES-128 has 16 bytes of %s for each trace", a.name, a.rows, a.cols, name)
-		}
-		if a.size == 1 { // Java and MATLAB users save bytes as signed
-			a = &array{a.name, dtype{'u', 1}, a.rows, a.cols, a.read}
-		} else {
-			a = wholeNumbers[uint8](a, math.MaxUint8)
-		}
-		if name == fieldKey && a.rows == 1 {
-			a = a.repeated(n)
-		}
-		return a, nil
-	}
-	single := slices.Contains(batchFields(), name)
-	if a.rows == 1 && (single || n != 1) {
-		a = a.transposed()
-	}
-	switch {
-	case !single:
-		return a, nil
-	case a.cols != 1:
-		return nil, fmt.Errorf("%s is %d x %d, and %s is one number for each trace", a.name, a.rows, a.cols, name)
-	case name == fieldCopy:
-		return wholeNumbers[uint16](a, math.MaxUint16), nil
-	}
-	return wholeNumbers[uint8](a, 1), nil
-}
-
-// fieldNames lists the fields: those of a batch first, then the others by name.
-func (f *File) fieldNames() []string {
-	names := slices.DeleteFunc(batchFields(), func(name string) bool { return f.fields[name] == nil })
-	for _, name := range slices.Sorted(maps.Keys(f.fields)) {
-		if !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	return names
 }
 
 // join returns the traces of parts one after another. A field that some part lacks is left unread.

@@ -36,10 +36,9 @@ func newNPYParser() *npyParser {
 
 // open returns the array in a .npy file. A vector of n numbers becomes one row.
 func (p *npyParser) open(b blob) (a *array, err error) {
-	err = b.stream(func(r *io.SectionReader) error {
-		header, err := npyHeaderText(r)
+	err = b.stream(func(r io.Reader) error {
+		header, offset, err := npyHeaderText(r)
 		if err == nil {
-			offset, _ := r.Seek(0, io.SeekCurrent)
 			a, err = p.parse(b, header, offset)
 		}
 		return err
@@ -50,32 +49,35 @@ func (p *npyParser) open(b blob) (a *array, err error) {
 	return a, nil
 }
 
-func npyHeaderText(r io.Reader) (string, error) {
+// npyHeaderText returns the header's dictionary, and the offset of the numbers after it.
+func npyHeaderText(r io.Reader) (header string, offset int64, err error) {
 	var start [12]byte
 	if _, err := io.ReadFull(r, start[:10]); err != nil {
-		return "", cutShort(err, "header")
+		return "", 0, cutShort(err, "header")
 	}
 	if string(start[:6]) != npyMagic {
-		return "", errors.New("is not a .npy file")
+		return "", 0, errors.New("is not a .npy file")
 	}
 	switch version := start[6]; version {
 	case 1:
+		offset = 10
 	case 2, 3:
-		if _, err := io.ReadFull(r, start[10:]); err != nil {
-			return "", cutShort(err, "header")
-		}
+		offset = 12
 	default:
-		return "", fmt.Errorf("has .npy version %d, and leakloop reads 1 to 3", version)
+		return "", 0, fmt.Errorf("has .npy version %d, and leakloop reads 1 to 3", version)
+	}
+	if _, err := io.ReadFull(r, start[10:offset]); err != nil {
+		return "", 0, cutShort(err, "header")
 	}
 	length := binary.LittleEndian.Uint32(start[8:])
 	if length > maxNPYHeader {
-		return "", fmt.Errorf("has a header of %d bytes, and the limit is %d", length, maxNPYHeader)
+		return "", 0, fmt.Errorf("has a header of %d bytes, and the limit is %d", length, maxNPYHeader)
 	}
-	header := make([]byte, length)
-	if _, err := io.ReadFull(r, header); err != nil {
-		return "", cutShort(err, "header")
+	text := make([]byte, length)
+	if _, err := io.ReadFull(r, text); err != nil {
+		return "", 0, cutShort(err, "header")
 	}
-	return string(header), nil
+	return string(text), offset + int64(length), nil
 }
 
 func (p *npyParser) parse(b blob, header string, offset int64) (*array, error) {

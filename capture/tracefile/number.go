@@ -83,6 +83,32 @@ func decode[T number](dst []T, d dtype, raw []byte) {
 	}
 }
 
+// encode converts values into raw numbers of type d, which is not float16.
+func encode[T number](raw []byte, d dtype, values []T) {
+	switch d {
+	case dtype{'i', 1}:
+		cast(viewAs[int8](raw), values)
+	case dtype{'u', 1}:
+		cast(raw, values)
+	case dtype{'i', 2}:
+		cast(viewAs[int16](raw), values)
+	case dtype{'u', 2}:
+		cast(viewAs[uint16](raw), values)
+	case dtype{'i', 4}:
+		cast(viewAs[int32](raw), values)
+	case dtype{'u', 4}:
+		cast(viewAs[uint32](raw), values)
+	case dtype{'i', 8}:
+		cast(viewAs[int64](raw), values)
+	case dtype{'u', 8}:
+		cast(viewAs[uint64](raw), values)
+	case dtype{'f', 4}:
+		cast(viewAs[float32](raw), values)
+	case dtype{'f', 8}:
+		cast(viewAs[float64](raw), values)
+	}
+}
+
 // halfFloat returns the value of an IEEE 754 binary16.
 func halfFloat(bits uint16) float64 {
 	sign, exponent, fraction := 1-2*float64(bits>>15), int(bits>>10&31), float64(bits&1023)

@@ -1,12 +1,14 @@
 package tracefile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,6 +25,8 @@ type Options struct {
 	Traces, Samples Range
 	// Group chooses between an ASCAD file's "profiling" and "attack" traces.
 	Group string
+	// Profile makes profiling the default group instead of attack.
+	Profile bool
 	// Channel chooses a channel of a PicoScope export: "A", "B" and so on.
 	Channel string
 	// SamplesPerCycle is the samples in a CPU cycle, for a set that does not say.
@@ -85,7 +89,7 @@ func Open(path string, o Options) (*File, error) {
 		(&File{closers: r.closers}).Close()
 		return nil, capture.BadInput(err)
 	}
-	f.closers = r.closers
+	f.path, f.closers = path, r.closers
 	return f, nil
 }
 
@@ -104,12 +108,55 @@ func (r *reader) open(path string) (*File, error) {
 	if info.IsDir() {
 		return r.openFolder(path)
 	}
+	b, err := fileBlob(path)
+	if err != nil {
+		return nil, err
+	}
+	start, err := b.start()
+	if err != nil {
+		return nil, err
+	}
+	begins := func(magic string) bool { return bytes.HasPrefix(start, []byte(magic)) }
+	file, kind := filepath.Base(path), extension(path)
+	switch {
+	case len(start) == 0:
+		return nil, fmt.Errorf("%s is empty", path)
+	case begins("version https://git-lfs"):
+		return nil, fmt.Errorf("%s is a Git LFS pointer: fetch the file with git lfs pull", path)
+	case begins(hdf5Magic):
+		return r.openHDF5(path)
+	case begins(zipMagic):
+		return r.openZip(b)
+	}
 	t, err := folderTree(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
-	return r.openArrays(t, filepath.Base(path))
+	switch {
+	case begins(npyMagic) || kind == ".npy":
+		return r.openArrays(t, file)
+	case kind == ".cwp":
+		return r.openProject(t, file)
+	case kind == ".cfg":
+		return r.openCapture(t, file)
+	case kind == ".trs":
+		return r.openTRS(b)
+	case slices.Contains([]string{".h5", ".hdf5", ".ets"}, kind): // its magic may follow a user block
+		return r.openHDF5(path)
+	case slices.Contains([]string{".mat", ".csv", ".tsv", ".txt"}, kind):
+		return r.openExports(t, []string{file})
+	}
+	// The last two formats have no magic number, so under another name they can only be tried.
+	if f, err := r.openTRS(b); err == nil {
+		return f, nil
+	}
+	if f, err := r.openExports(t, []string{file}); err == nil {
+		return f, nil
+	}
+	return nil, fmt.Errorf("%s is damaged or in no format that leakloop reads: %s", path, formats)
 }
+
+const formats = ".npy, .npz, .trs, ASCAD HDF5, .ets, a ChipWhisperer project, or PicoScope CSV, text or MAT exports"
 
 func (r *reader) openFolder(dir string) (*File, error) {
 	if inner := filepath.Join(dir, "segments"); isFolder(inner) {
@@ -118,14 +165,47 @@ func (r *reader) openFolder(dir string) (*File, error) {
 	if isFolder(filepath.Join(dir, "cycles")) {
 		return nil, fmt.Errorf("%s is a whole campaign: name one of its cycles, such as %s", dir, filepath.Join(dir, "cycles", "000"))
 	}
+	if numbers, _ := SegmentNumbers(dir); len(numbers) > 0 || isDropped(dir) {
+		return r.openSegments(dir)
+	}
 	t, err := folderTree(dir)
 	if err != nil {
 		return nil, err
 	}
-	if len(t.withExtension(".npy")) > 0 {
-		return r.openArrays(t, "")
+	return r.openTree(t)
+}
+
+// openTree opens the one set in a folder.
+func (r *reader) openTree(t *tree) (*File, error) {
+	if projects := t.withExtension(".cwp"); len(projects) == 1 {
+		return r.openProject(t, projects[0])
 	}
-	return r.openSegments(dir)
+	exports, others := r.findExports(t)
+	traces, err := findTraces(t)
+	_, _, named := aroundTraces(traces)
+	if err == nil && (named || len(exports) == 0) {
+		return r.openArrays(t, traces)
+	}
+	if len(t.withExtension(".npy")) == 0 {
+		err = fmt.Errorf("%s holds no traces in a format that leakloop reads: %s", t.name, formats)
+	}
+	if len(exports) > 0 {
+		f, exportsErr := r.openExports(t, exports)
+		if exportsErr == nil {
+			if len(others) > 0 {
+				f.Unread = append(f.Unread, some(others))
+			}
+			return f, nil
+		}
+		// Text files that are no exports may just be notes.
+		if !errors.Is(exportsErr, errNoUnits) || extension(exports[0]) != ".txt" || len(exports) > 3 {
+			err = exportsErr
+		}
+	}
+	if inner := append(t.withExtension(".cwp", ".trs", ".h5", ".hdf5", ".ets", ".npz", ".zip"), t.folders...); len(inner) > 0 {
+		return nil, fmt.Errorf("%w; or name what is in it: %s", err, some(inner))
+	}
+	return nil, err
 }
 
 func isFolder(path string) bool {
@@ -142,8 +222,15 @@ func (r *reader) finish(f *File) error {
 		return fmt.Errorf("%s has %d traces of %d samples, and the limit is %d traces of %d", t.name, t.rows, t.cols, MaxTraces, MaxSamples)
 	case !(r.SamplesPerCycle >= 0 && r.SamplesPerCycle <= math.MaxInt32):
 		return errors.New("--samples-per-cycle must be a positive number")
+	case r.Group != "" && f.Group == "":
+		return fmt.Errorf("--group chooses within an ASCAD file, and %s is not one", t.name)
+	case r.Channel != "" && f.Channel == "" && !r.Profile:
+		return fmt.Errorf("--channel chooses within PicoScope exports, and %s is not one", t.name)
 	case r.Key != nil && r.Keys != "":
 		return errors.New("give --key or --keys, not both")
+	}
+	if len(f.Channels) > 1 && r.Channel == "" {
+		f.Notes = append(f.Notes, fmt.Sprintf("taking the first of %d channels, %s; --channel takes another", len(f.Channels), f.Channel))
 	}
 	var w window
 	var err error
@@ -176,11 +263,7 @@ func (r *reader) finish(f *File) error {
 
 // attachList reads a field from a file of its own.
 func (r *reader) attachList(f *File, name, path string) error {
-	b, err := fileBlob(path)
-	if err != nil {
-		return err
-	}
-	a, err := r.npy.open(b)
+	a, err := r.openList(name, path)
 	if err != nil {
 		return err
 	}
@@ -192,10 +275,30 @@ func (r *reader) attachList(f *File, name, path string) error {
 	case r.Traces.To > 0 && r.Traces.To <= a.rows:
 	case a.rows > f.Len() && f.numbered:
 		f.Notes = append(f.Notes, fmt.Sprintf("%s has %d entries; the %d numbered traces take the first of them", path, a.rows, f.Len()))
+	case f.gap != "":
+		return fmt.Errorf("%s has %d entries and the set has %d traces, whose files are not numbered one after another (see %s): "+
+			"give each file exactly one entry", path, a.rows, f.Len(), printable(f.gap))
 	default:
 		return fmt.Errorf("%s has %d entries and the set has %d traces: if both start at the same trace, say so with --traces 0:%d",
 			path, a.rows, f.Len(), min(a.rows, f.Len()))
 	}
 	f.fields[name] = a
 	return nil
+}
+
+func (r *reader) openList(field, path string) (*array, error) {
+	b, err := fileBlob(path)
+	if _, notBlock := ParseKey(path); err != nil && notBlock == nil { // the error would repeat a key
+		return nil, fmt.Errorf("want a file with each trace's %s, and got hex digits: a single key goes with --key", field)
+	} else if err != nil {
+		return nil, err
+	}
+	start, err := b.start()
+	if err != nil {
+		return nil, err
+	}
+	if bytes.HasPrefix(start, []byte(npyMagic)) || extension(path) == ".npy" {
+		return r.npy.open(b)
+	}
+	return readHexList(b, field)
 }

@@ -2,8 +2,10 @@ package tracefile
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,9 +17,14 @@ import (
 // Format is the version of the SET folders that we write.
 const Format = 1
 
+// ErrNewer ends the refusal of a newer Format.
+var ErrNewer = errors.New("upgrade leakloop")
+
 const (
 	tracesFile   = "traces.npy"
 	manifestFile = "set.json"
+	// DroppedFile, in a folder of segments, has the capture.Tally of traces that were removed on purpose.
+	DroppedFile = "dropped.json"
 	// maxManifest bounds set.json, in bytes.
 	maxManifest = 1 << 20
 )
@@ -29,8 +36,9 @@ type Manifest struct {
 	Samples int `json:"samples"`
 	Scale
 	Arrays []ManifestArray `json:"arrays"`
-	// Tally accounts for the capture of a segment.
-	Tally *capture.Tally `json:"tally,omitempty"`
+	// A segment has its own name, which shows a copy in the wrong place, and the account of its capture.
+	Segment string         `json:"segment,omitempty"`
+	Tally   *capture.Tally `json:"tally,omitempty"`
 }
 
 // ManifestArray describes one .npy file.
@@ -53,10 +61,10 @@ func ReadManifest(dir string) (*Manifest, error) {
 
 func parseManifest(b blob) (*Manifest, error) {
 	var m Manifest
-	err := b.stream(func(r *io.SectionReader) error { return json.NewDecoder(io.LimitReader(r, maxManifest)).Decode(&m) })
+	err := b.stream(func(r io.Reader) error { return json.NewDecoder(io.LimitReader(r, maxManifest)).Decode(&m) })
 	switch {
 	case m.Format > Format: // whether or not the rest of it parsed
-		return nil, badf("%s has format %d, and this leakloop reads up to format %d: upgrade leakloop", b.name, m.Format, Format)
+		return nil, badf("%s has format %d, and this leakloop reads up to format %d: %w", b.name, m.Format, Format, ErrNewer)
 	case err != nil:
 		return nil, fmt.Errorf("%s is damaged: %w", b.name, err)
 	case m.Format < 1 || m.Traces < 0 || m.Samples < 0 || min(m.Interval, m.SamplesPerCycle, m.VoltsPerCode) < 0:
@@ -79,7 +87,12 @@ func (f *File) applyManifest(t *tree) error {
 		return fmt.Errorf("%s counts %d traces of %d samples and %s has %d of %d: if you changed the arrays, remove %s",
 			b.name, m.Traces, m.Samples, tracesFile, f.Len(), f.traces.cols, manifestFile)
 	}
-	f.scale = m.Scale
+	for _, a := range m.Arrays {
+		if !t.has(a.File) {
+			return fmt.Errorf("%s lists %s, which is missing: restore it, or remove %s", b.name, printable(a.File), manifestFile)
+		}
+	}
+	f.Format, f.scale = "leakloop SET", m.Scale
 	return nil
 }
 
@@ -101,8 +114,33 @@ func SegmentNumbers(dir string) ([]int, error) {
 	return numbers, err
 }
 
+// Dropped returns what the DroppedFile in dir says, or nil if there is none.
+func Dropped(dir string) (*capture.Tally, error) {
+	path := filepath.Join(dir, DroppedFile)
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	tally := new(capture.Tally)
+	if err == nil {
+		err = json.Unmarshal(text, tally)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return tally, nil
+}
+
+func isDropped(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, DroppedFile))
+	return err == nil
+}
+
 // CountSegments returns the number of segments in dir, and fails if one is missing among them.
 func CountSegments(dir string) (int, error) {
+	if isDropped(dir) {
+		return 0, badf("the traces in %s were removed, as the campaign's keep: setting asked", dir)
+	}
 	numbers, err := SegmentNumbers(dir)
 	for i, n := range numbers {
 		if n != i {
@@ -124,6 +162,9 @@ func (r *reader) openSegments(dir string) (*File, error) {
 			return nil, err
 		}
 		part, err := r.openArrays(t, tracesFile)
+		if err == nil && len(parts) > 0 && part.Len() > 0 && part.Shape() != parts[0].Shape() {
+			err = fmt.Errorf("%s differs in length, scale or labels from the segments before it: leakloop verify says more", t.name)
+		}
 		if err != nil {
 			return nil, err
 		}

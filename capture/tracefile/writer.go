@@ -200,6 +200,9 @@ func (w *Writer) Commit(tally *capture.Tally) error {
 
 func (w *Writer) land(tally *capture.Tally) error {
 	m := Manifest{Format: Format, Traces: w.traces, Samples: w.layout.Samples, Scale: scaleOf(w.layout), Tally: tally}
+	if tally != nil {
+		m.Segment = filepath.Base(w.dir)
+	}
 	paths := []string{filepath.Join(w.staging, manifestFile), w.staging}
 	for _, a := range w.arrays {
 		if err := a.buffer.Flush(); err != nil {

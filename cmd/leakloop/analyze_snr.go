@@ -34,6 +34,7 @@ func snrCommand(c *console) *cobra.Command {
 				plot.Level{Name: "threshold", Value: threshold}, plot.Level{Name: "noise floor", Value: floor, Faint: true}))
 	}).addAlphaFlag()
 	a.cmd.Flags().BoolVar(&equalClasses, "equal-classes", false, "give every class the same weight, whatever its size")
+	a.sets.addLabelFlag(a.cmd)
 	return a.cmd
 }
 

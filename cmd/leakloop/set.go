@@ -1,23 +1,35 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/capture/tracefile"
 )
 
 // setFlags are the flags of every command that takes a SET.
 type setFlags struct {
 	options tracefile.Options
-	key     string // parsed on opening, because a flag's own error would repeat it
+	label   string
+	key     *string // parsed on opening, because a flag's own error would repeat it
+	// bothGroups says that the command goes on to take an ASCAD file's profiling traces too.
+	bothGroups bool
 }
 
 func addSetFlags(cmd *cobra.Command) *setFlags {
 	s := new(setFlags)
 	o, flags := &s.options, cmd.Flags()
-	flags.StringVar(&s.key, "key", "", "the key of every trace, as 32 `HEX` digits")
+	flags.Func("key", "the key of every trace, as 32 `HEX` digits", func(text string) error {
+		s.key = &text
+		return nil
+	})
 	flags.StringVar(&o.Keys, "keys", "", ".npy or hex text `FILE` with one key, or one for each trace")
 	flags.StringVar(&o.Plaintexts, "plaintext", "", ".npy or hex text `FILE` with each trace's plaintext")
 	flags.StringVar(&o.Ciphertexts, "ciphertext", "", ".npy or hex text `FILE` with each trace's ciphertext")
@@ -29,16 +41,32 @@ func addSetFlags(cmd *cobra.Command) *setFlags {
 	return s
 }
 
+// addLabelFlag lets an analysis class traces by a field, such as ASCAD's masks, in place of the S-box output.
+func (s *setFlags) addLabelFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&s.label, "label", "",
+		"class traces by a `FIELD` that info lists: masks[15], masks (a value for each byte), or sbox^masks[15] (the masked S-box output)")
+}
+
 // open opens the SET at path as the flags say, and tells the user of any choice made. Close the result.
 func (s *setFlags) open(c *console, path string) (*tracefile.File, error) {
 	options := s.options
-	if s.key != "" {
-		key, err := tracefile.ParseKey(s.key)
+	if s.key != nil {
+		key, err := tracefile.ParseKey(*s.key)
 		if err != nil {
 			return nil, fmt.Errorf("--key: %w", err)
 		}
 		options.Key = &key
 	}
+	return s.openWith(c, path, options)
+}
+
+// openProfile opens a second SET, for profiling. Of the flags, only those about samples apply to it.
+func (s *setFlags) openProfile(c *console, path string) (*tracefile.File, error) {
+	o := s.options
+	return s.openWith(c, path, tracefile.Options{Profile: true, Samples: o.Samples, Channel: o.Channel, SamplesPerCycle: o.SamplesPerCycle})
+}
+
+func (s *setFlags) openWith(c *console, path string, options tracefile.Options) (*tracefile.File, error) {
 	set, err := tracefile.Open(path, options)
 	if err != nil {
 		return nil, err
@@ -46,5 +74,38 @@ func (s *setFlags) open(c *console, path string) (*tracefile.File, error) {
 	for _, note := range set.Notes {
 		fmt.Fprintln(c.stderr, "note:", note)
 	}
+	if len(set.Groups) > 1 && options.Group == "" && !options.Profile && !s.bothGroups {
+		fmt.Fprintln(c.stderr, "note: taking the attack traces; --group profiling takes the others")
+	}
+	if s.label != "" {
+		if err := relabel(set, s.label); err != nil {
+			set.Close()
+			return nil, fmt.Errorf("--label: %w", err)
+		}
+	}
 	return set, nil
+}
+
+// relabel gives set the plaintexts whose S-box output, under the zero key, is the label.
+func relabel(set *tracefile.File, label string) error {
+	parts := regexp.MustCompile(`^(sbox\^)?(\w+)(?:\[(\d{1,9})\])?$`).FindStringSubmatch(strings.ToLower(strings.ReplaceAll(label, " ", "")))
+	if parts == nil {
+		return capture.BadInput(errors.New("want FIELD, FIELD[N], sbox^FIELD or sbox^FIELD[N]"))
+	}
+	masked, column := parts[1] != "", -1
+	if parts[3] != "" {
+		column, _ = strconv.Atoi(parts[3])
+	}
+	if shape := set.Shape(); masked && (!shape.HasPlaintext || !shape.HasKey) {
+		return capture.BadInput(errors.New("the S-box output needs plaintexts and keys: give --plaintext, and --key or --keys"))
+	}
+	return set.Relabel(parts[2], column, func(plaintext, key, values capture.Block) capture.Block {
+		for i, value := range values {
+			if masked {
+				value ^= aes.Sbox(plaintext[i] ^ key[i])
+			}
+			values[i] = aes.InvSbox(value)
+		}
+		return values
+	})
 }

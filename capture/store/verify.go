@@ -1,0 +1,127 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/capture/tracefile"
+)
+
+// Findings are the result of verifying a folder.
+type Findings struct {
+	Segments int
+	// Traces counts those that the segments' set.json files list, damaged or not.
+	Traces int
+	// Ciphertexts counts those that were recomputed.
+	Ciphertexts int
+	// Problems each name a file or folder and what is wrong with it.
+	Problems []string
+}
+
+func (f *Findings) problem(format string, args ...any) {
+	f.Problems = append(f.Problems, fmt.Sprintf(format, args...))
+}
+
+// Verify checks the numbering of the segments in dir, and each as VerifySet does.
+// Damage goes into the findings; the error is for a newer format or the end of ctx.
+func (f *Findings) Verify(ctx context.Context, dir string) error {
+	numbers, err := tracefile.SegmentNumbers(dir)
+	if err != nil {
+		f.problem("%v", err)
+	}
+	var layout capture.Layout
+	next := 0
+	for _, n := range numbers {
+		path := tracefile.SegmentPath(dir, n)
+		if n == next+1 {
+			f.problem("%s is missing", tracefile.SegmentPath(dir, next))
+		} else if n > next {
+			f.problem("%s to %s are missing", tracefile.SegmentPath(dir, next), tracefile.SegmentPath("", n-1))
+		}
+		next = n + 1
+		shape, err := f.verify(ctx, path, true)
+		switch {
+		case err != nil:
+			return err
+		case layout.Samples == 0:
+			layout = shape
+		case shape.Samples > 0 && shape != layout:
+			f.problem("%s: its traces differ in length, scale or labels from those before it", path)
+		}
+	}
+	return nil
+}
+
+// VerifySet checks every checksum and ciphertext of one SET folder that we wrote.
+func (f *Findings) VerifySet(ctx context.Context, dir string) error {
+	_, err := f.verify(ctx, dir, false)
+	return err
+}
+
+// verify returns the layout of a set whose files are whole.
+func (f *Findings) verify(ctx context.Context, dir string, segment bool) (layout capture.Layout, err error) {
+	f.Segments++
+	m, err := tracefile.ReadManifest(dir)
+	switch {
+	case errors.Is(err, tracefile.ErrNewer):
+		return layout, err
+	case errors.Is(err, fs.ErrNotExist):
+		f.problem("%s has no set.json", dir)
+		return layout, nil
+	case err != nil:
+		f.problem("%v", err)
+		return layout, nil
+	}
+	f.Traces += m.Traces
+	if segment {
+		if err := checkSegment(dir, m); err != nil {
+			f.problem("%v", err)
+		}
+	}
+	problems := m.Check(ctx, dir)
+	for _, err := range problems {
+		f.problem("%v", err)
+	}
+	if len(problems) == 0 && m.Traces > 0 {
+		if layout, err = f.verifyLabels(ctx, dir, m); err != nil {
+			f.problem("%v", err)
+		}
+	}
+	return layout, ctx.Err()
+}
+
+func (f *Findings) verifyLabels(ctx context.Context, dir string, m *tracefile.Manifest) (capture.Layout, error) {
+	set, err := tracefile.Open(dir, tracefile.Options{})
+	if err != nil {
+		return capture.Layout{}, err
+	}
+	defer set.Close()
+	d, err := set.Describe(ctx)
+	if err != nil {
+		return set.Shape(), err
+	}
+	if wrong := d.WrongCiphertexts; wrong != nil {
+		if f.Ciphertexts += d.Traces; *wrong > 0 {
+			f.problem("%s: %d of its %d ciphertexts are not AES-128 of their plaintext and key", dir, *wrong, d.Traces)
+		}
+	}
+	if m.Tally != nil && d.Clipped != nil && *d.Clipped != m.Tally.Clipped {
+		f.problem("%s: it has %d clipped traces, and its set.json counts %d", dir, *d.Clipped, m.Tally.Clipped)
+	}
+	return set.Shape(), nil
+}
+
+// checkSegment makes sure that m belongs to the segment at path, and adds up.
+func checkSegment(path string, m *tracefile.Manifest) error {
+	if t := m.Tally; t == nil || t.Stored != m.Traces || t.Captured != t.Stored+t.Rejected.Total() {
+		return fmt.Errorf("%s is damaged: the tally in its set.json does not add up", path)
+	}
+	if m.Segment != filepath.Base(path) {
+		return fmt.Errorf("%s was written as segment %q: it has been renamed or copied", path, m.Segment)
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package tracefile
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Description is what a set holds. Nothing in it reveals a key.
+type Description struct {
+	Format     string `json:"format"`
+	Traces     int    `json:"traces"`
+	Samples    int    `json:"samples"`
+	SampleType string `json:"sample_type"`
+	Scale
+	Groups   []string `json:"groups,omitempty"`
+	Group    string   `json:"group,omitempty"`
+	Channels []string `json:"channels,omitempty"`
+	Channel  string   `json:"channel,omitempty"`
+
+	Plaintext  Presence `json:"plaintext"`
+	Ciphertext Presence `json:"ciphertext"`
+	Key        Presence `json:"key"`
+	// WrongCiphertexts counts those that are not AES-128 of plaintext and key; nil unless the set has all three.
+	WrongCiphertexts *int `json:"wrong_ciphertexts"`
+	// Fixed counts the traces in a t-test's fixed group; nil without groups.
+	Fixed *int `json:"fixed_traces"`
+	// Clipped counts the traces that left the scope's range; nil if the format does not say.
+	Clipped *int `json:"clipped_traces"`
+	// OverRange counts the samples that did, in a format that marks each.
+	OverRange *int `json:"clipped_samples,omitempty"`
+
+	Others []Field  `json:"other_fields"`
+	Unread []string `json:"unread"`
+}
+
+// Presence says whether a set has a value for each trace, and whether it is always the same.
+type Presence string
+
+// The values of a Presence.
+const (
+	Absent   Presence = "absent"
+	Constant Presence = "constant"
+	Varies   Presence = "varies"
+)
+
+// Field is Width numbers for each trace.
+type Field struct {
+	Name  string `json:"name"`
+	Type  string `json:"type"`
+	Width int    `json:"width"`
+}
+
+// Describe reads every label of f. It reads samples only in a format that marks over-range ones.
+func (f *File) Describe(ctx context.Context) (*Description, error) {
+	d := &Description{
+		Format: f.Format, Traces: f.Len(), Samples: f.traces.cols, SampleType: f.traces.dtype.String(), Scale: f.scale,
+		Groups: f.Groups, Group: f.Group, Channels: f.Channels, Channel: f.Channel,
+		Plaintext: Absent, Ciphertext: Absent, Key: Absent, Others: []Field{}, Unread: append([]string{}, f.Unread...),
+	}
+	for _, name := range f.otherFields() {
+		d.Others = append(d.Others, Field{name, f.fields[name].dtype.String(), f.fields[name].cols})
+	}
+	layout := f.Shape()
+	counter := func(known bool) *int {
+		if known {
+			return new(int)
+		}
+		return nil
+	}
+	d.WrongCiphertexts = counter(layout.HasPlaintext && layout.HasCiphertext && layout.HasKey)
+	d.Fixed, d.Clipped = counter(layout.HasGroup), counter(f.fields[fieldClipped] != nil)
+
+	const step = 1 << 14
+	var b capture.Batch
+	var first [3]capture.Block
+	layout.Samples = 0
+	for at := 0; at < f.Len(); at += step {
+		b.Reset(layout, min(step, f.Len()-at))
+		if err := errors.Join(ctx.Err(), f.readLabels(at, &b)); err != nil {
+			return nil, err
+		}
+		if at == 0 {
+			first = [3]capture.Block{b.Plaintext[0], b.Ciphertext[0], b.Key[0]}
+		}
+		d.Plaintext.see(layout.HasPlaintext, first[0], b.Plaintext)
+		d.Ciphertext.see(layout.HasCiphertext, first[1], b.Ciphertext)
+		d.Key.see(layout.HasKey, first[2], b.Key)
+		d.count(&b)
+	}
+	if f.overRange != nil {
+		return d, d.countOverRange(ctx, f.traces)
+	}
+	return d, nil
+}
+
+func (p *Presence) see(has bool, first capture.Block, blocks []capture.Block) {
+	switch {
+	case !has || *p == Varies:
+	case slices.ContainsFunc(blocks, func(b capture.Block) bool { return b != first }):
+		*p = Varies
+	default:
+		*p = Constant
+	}
+}
+
+func (d *Description) count(b *capture.Batch) {
+	for i, flags := range b.Flags {
+		if d.WrongCiphertexts != nil && capture.Encrypt(b.Key[i], b.Plaintext[i]) != b.Ciphertext[i] {
+			*d.WrongCiphertexts++
+		}
+		if flags&capture.Fixed != 0 {
+			*d.Fixed++
+		}
+		if flags&capture.Clipped != 0 {
+			*d.Clipped++
+		}
+	}
+}
+
+func (d *Description) countOverRange(ctx context.Context, traces *array) error {
+	d.Clipped, d.OverRange = new(int), new(int)
+	values := make([]float64, traces.cols)
+	for i := range traces.rows {
+		if err := errors.Join(ctx.Err(), readAs(traces, window{i, 1, 0, traces.cols}, values)); err != nil {
+			return err
+		}
+		before := *d.OverRange
+		for _, v := range values {
+			if math.IsInf(v, 0) {
+				*d.OverRange++
+			}
+		}
+		*d.Clipped += min(1, *d.OverRange-before)
+	}
+	return nil
+}

@@ -1,0 +1,326 @@
+package tracefile
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/leakloop/leakloop/capture"
+)
+
+// Tags in the header of a Riscure .trs file.
+const (
+	trsTraces, trsSamples, trsCoding = 0x41, 0x42, 0x43
+	trsDataBytes, trsTitleBytes      = 0x44, 0x45
+	trsTitle, trsDescription         = 0x46, 0x47
+	trsXOffset, trsXLabel, trsYLabel = 0x48, 0x49, 0x4a
+	trsXScale, trsYScale             = 0x4b, 0x4c
+	trsVersion                       = 0x4f
+	trsEnd                           = 0x5f
+	// The offsets of input, output and key in the data bytes follow each other, as do their lengths.
+	trsInputOffset, trsInputLength = 0x6b, 0x6e
+	trsSetMap, trsTraceMap         = 0x76, 0x77
+)
+
+const (
+	trsString = 0x20 // a parameter's type
+	// trsOwn begins the set parameters that hold our Scale in full precision.
+	trsOwn = "LEAKLOOP:"
+	// Limits on a header.
+	maxTRSHeader  = 16 << 20
+	maxTRSEntries = 1024
+)
+
+// trsType returns the numbers behind a sample coding or a parameter's type, or the zero dtype.
+func trsType(code byte) dtype {
+	switch code {
+	case 0x01, trsString, 0x31:
+		return dtype{'u', 1}
+	case 0x02, 0x04, 0x08:
+		return dtype{'i', int(code)}
+	case 0x14, 0x18:
+		return dtype{'f', int(code & 0xf)}
+	}
+	return dtype{}
+}
+
+// trsHeader is the value of each tag.
+type trsHeader map[byte][]byte
+
+func readTRSHeader(r *bufio.Reader, fileSize int64) (h trsHeader, size int64, err error) {
+	h = trsHeader{}
+	for range maxTRSEntries {
+		var entry [2]byte
+		if _, err := io.ReadFull(r, entry[:]); err != nil {
+			return nil, 0, cutShort(err, "header")
+		}
+		size += 2
+		length := uint64(entry[1])
+		if length >= 0x80 { // the rest counts the bytes of the length
+			var long [8]byte
+			if _, err := io.ReadFull(r, long[:min(length&0x7f, 8)]); err != nil {
+				return nil, 0, cutShort(err, "header")
+			}
+			if size += int64(length & 0x7f); length&0x7f > 8 {
+				break
+			}
+			length = binary.LittleEndian.Uint64(long[:])
+		}
+		if length > uint64(max(0, min(fileSize, maxTRSHeader)-size)) {
+			return nil, 0, fmt.Errorf("is truncated, or not a .trs file: header entry %#x promises %d bytes, beyond the file or the limit of %d",
+				entry[0], length, maxTRSHeader)
+		}
+		value := make([]byte, length)
+		if _, err := io.ReadFull(r, value); err != nil {
+			return nil, 0, cutShort(err, "header")
+		}
+		if size += int64(length); entry[0] == trsEnd {
+			return h, size, nil
+		}
+		h[entry[0]] = value
+	}
+	return nil, 0, errors.New("is damaged, or not a .trs file: its header has no end")
+}
+
+// count returns an entry as a number, at whatever width it has: 0 if absent, -1 if it is no int32's worth.
+func (h trsHeader) count(tag byte) int {
+	var wide [8]byte
+	copy(wide[:], h[tag])
+	if n := binary.LittleEndian.Uint64(wide[:]); n <= math.MaxInt32 && len(h[tag]) <= len(wide) {
+		return int(n)
+	}
+	return -1
+}
+
+// trsScale reads a float32 scale as the decimal that it was meant to be. Writers put 1 for unknown.
+func trsScale(raw []byte) float64 {
+	if len(raw) != 4 {
+		return 0
+	}
+	single := math.Float32frombits(binary.LittleEndian.Uint32(raw))
+	scale, _ := strconv.ParseFloat(strconv.FormatFloat(float64(single), 'g', -1, 32), 64)
+	if scale == 1 {
+		return 0
+	}
+	return known(scale)
+}
+
+// trsParameter is an entry of a version 2 map.
+type trsParameter struct {
+	name  string
+	code  byte
+	count int
+	value []byte // the elements, or for a trace's parameter its uint16 offset in the data bytes
+}
+
+func (h trsHeader) parameters(tag byte) (all []trsParameter, err error) {
+	rest, short := h[tag], false
+	if len(rest) == 0 {
+		return nil, nil
+	}
+	take := func(n int) (taken []byte) {
+		if short = short || n > len(rest); short {
+			return []byte{0, 0}
+		}
+		taken, rest = rest[:n], rest[n:]
+		return taken
+	}
+	word := func() int { return int(binary.LittleEndian.Uint16(take(2))) }
+	for range word() {
+		p := trsParameter{name: string(take(word())), code: take(1)[0], count: word()}
+		size := trsType(p.code).size
+		if tag == trsTraceMap {
+			p.value = take(2)
+		} else {
+			p.value = take(p.count * size)
+		}
+		if short || size == 0 {
+			return nil, fmt.Errorf("is damaged: the map of parameters in header entry %#x is cut short or has an unknown type", tag)
+		}
+		all = append(all, p)
+	}
+	return all, nil
+}
+
+// trsFile is a .trs file being opened.
+type trsFile struct {
+	*File
+	header trsHeader
+	// data returns count numbers at an offset in each trace's data bytes.
+	data  func(label string, d dtype, offset, count int) (*array, error)
+	found []candidate
+}
+
+func (r *reader) openTRS(b blob) (*File, error) {
+	t := new(trsFile)
+	err := b.stream(func(in io.Reader) error { return t.parse(b, bufio.NewReader(in)) })
+	if err == nil {
+		err = t.findTraceFields()
+	}
+	if err == nil {
+		err = t.findSetFields()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", b.name, err)
+	}
+	return t.File, r.adopt(t.File, t.found)
+}
+
+func (t *trsFile) parse(b blob, in *bufio.Reader) error {
+	h, start, err := readTRSHeader(in, b.size)
+	if err != nil {
+		return err
+	}
+	traces, samples, title, data := h.count(trsTraces), h.count(trsSamples), h.count(trsTitleBytes), h.count(trsDataBytes)
+	if h[trsTraces] == nil || h[trsSamples] == nil || min(traces, samples, title, data) < 0 {
+		return errors.New("is damaged, or not a .trs file: its header lacks the counts of traces and samples, or has a negative one")
+	}
+	d, ok := map[int]dtype{0x01: {'i', 1}, 0x02: {'i', 2}, 0x04: {'i', 4}, 0x14: {'f', 4}}[h.count(trsCoding)]
+	if !ok {
+		return fmt.Errorf("has the unknown sample coding %#x", h.count(trsCoding))
+	}
+	if version := h.count(trsVersion); version > 2 {
+		return fmt.Errorf("has .trs version %d, and leakloop reads 1 and 2", version)
+	}
+	record := title + data + samples*d.size
+	if err := checkSize(b.size-start, traces, record); err != nil {
+		return err
+	}
+	format := fmt.Sprint("Riscure .trs version ", max(1, h.count(trsVersion)))
+	t.header, t.File = h, newFile(format, strided(b, d, traces, samples, start+int64(title+data), record))
+	t.data = func(label string, d dtype, offset, count int) (*array, error) {
+		if offset < 0 || count < 0 || offset+count*d.size > data {
+			return nil, fmt.Errorf("is damaged: its header puts %s beyond the %d data bytes of a trace", label, data)
+		}
+		a := strided(b, d, traces, count, start+int64(title+offset), record)
+		a.name += ": " + label
+		return a, nil
+	}
+	if title > 0 {
+		t.Unread = append(t.Unread, "the traces' titles")
+	}
+	return nil
+}
+
+func (t *trsFile) add(word string, d dtype, offset, count int) error {
+	label := printable(word)
+	a, err := t.data(label, d, offset, count)
+	t.found = append(t.found, candidate{word: word, label: label, array: a})
+	return err
+}
+
+// findTraceFields divides up the data bytes: by the map, by the older tags, or failing both by habit.
+func (t *trsFile) findTraceFields() error {
+	parameters, err := t.header.parameters(trsTraceMap)
+	if err != nil {
+		return err
+	}
+	size, claimed := t.header.count(trsDataBytes), 0
+	for _, p := range parameters {
+		if p.name == "LEGACY_DATA" { // the vendor's name for data bytes that nobody described
+			continue
+		}
+		if err := t.add(p.name, trsType(p.code), int(binary.LittleEndian.Uint16(p.value)), p.count); err != nil {
+			return err
+		}
+		claimed += p.count * trsType(p.code).size
+	}
+	if claimed == 0 {
+		places := t.blockPlaces(size)
+		for i, place := range places {
+			if place.length == 0 {
+				continue
+			}
+			if err := t.add(batchFields()[i], dtype{'u', 1}, place.offset, place.length); err != nil {
+				return err
+			}
+			claimed += place.length
+		}
+	}
+	if claimed < size {
+		return t.add("data", dtype{'u', 1}, 0, size)
+	}
+	return nil
+}
+
+type span struct{ offset, length int }
+
+// blockPlaces returns where plaintext, ciphertext and key lie among data bytes that have no map.
+func (t *trsFile) blockPlaces(size int) (places [3]span) {
+	for i := range places {
+		if length := t.header.count(trsInputLength + byte(i)); length != 0 {
+			places[i] = span{t.header.count(trsInputOffset + byte(i)), length}
+		}
+	}
+	if places != [3]span{} || size < 16 || t.Len() == 0 {
+		return places
+	}
+	// Three blocks, of which one encrypts to another under the third, are no accident.
+	blocks := make([]capture.Block, min(size/16, 8))
+	if a, err := t.data("data", dtype{'u', 1}, 0, 16*len(blocks)); err == nil && a.readRows(0, 1, bytesOf(blocks)) == nil {
+		for p := range blocks {
+			for k := range blocks {
+				if c := slices.Index(blocks, capture.Encrypt(blocks[k], blocks[p])); c >= 0 && p != k {
+					return [3]span{{16 * p, 16}, {16 * c, 16}, {16 * k, 16}}
+				}
+			}
+		}
+	}
+	places[0] = span{0, 16}
+	note := fmt.Sprintf("%s does not say what its %d data bytes are: taking the first 16 as the plaintext", t.traces.name, size)
+	if size >= 32 {
+		places[1] = span{16, 16}
+		note += " and the next 16 as the ciphertext"
+	}
+	t.Notes = append(t.Notes, note)
+	return places
+}
+
+func (t *trsFile) findSetFields() error {
+	parameters, err := t.header.parameters(trsSetMap)
+	if err != nil {
+		return err
+	}
+	t.scale = Scale{Interval: trsScale(t.header[trsXScale]), VoltsPerCode: trsScale(t.header[trsYScale])}
+	for _, p := range parameters {
+		label := "parameter " + printable(p.name)
+		own, isOwn := strings.CutPrefix(p.name, trsOwn)
+		if p.count == 0 || strings.HasPrefix(p.name, "DISPLAY_HINT:") || strings.HasSuffix(p.name, "_OFFSET") && isZero(p.value) {
+			continue
+		}
+		switch value := inMemory(t.traces.name+": "+label, trsType(p.code), p.count, p.value); {
+		case isOwn && t.scale.take(strings.ToLower(own), value):
+		case p.name == "X_SCALE":
+			t.scale.Interval = cmp.Or(t.scale.Interval, trsScale(p.value))
+		case p.name == "Y_SCALE":
+			t.scale.VoltsPerCode = cmp.Or(t.scale.VoltsPerCode, trsScale(p.value))
+		case p.name == "KEY" && p.code != trsString:
+			t.found = append(t.found, candidate{word: p.name, label: label, array: value, common: true})
+		default:
+			t.Unread = append(t.Unread, label)
+		}
+	}
+	var others []string
+	for _, tag := range slices.Sorted(maps.Keys(t.header)) {
+		used := tag >= trsTraces && tag <= trsTitleBytes || tag >= trsInputOffset && tag <= trsInputLength+2 ||
+			slices.Contains([]byte{trsXScale, trsYScale, trsVersion, trsSetMap, trsTraceMap}, tag)
+		if !used && !isZero(t.header[tag]) {
+			names := map[byte]string{trsTitle: "title", trsDescription: "description", trsXOffset: "x offset", trsXLabel: "x label", trsYLabel: "y label"}
+			others = append(others, cmp.Or(names[tag], fmt.Sprintf("%#x", tag)))
+		}
+	}
+	if len(others) > 0 {
+		t.Unread = append(t.Unread, "header entries: "+some(others))
+	}
+	return nil
+}
+
+func isZero(raw []byte) bool { return !slices.ContainsFunc(raw, func(b byte) bool { return b != 0 }) }

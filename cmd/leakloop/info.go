@@ -1,0 +1,127 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/leakloop/leakloop/capture/tracefile"
+)
+
+type setInfo struct {
+	*tracefile.Description
+	Analyses []readiness `json:"analyses"`
+}
+
+// readiness says what a set lacks for a command.
+type readiness struct {
+	Command string   `json:"command"`
+	Lacks   []string `json:"lacks"`
+}
+
+func infoCommand(c *console) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "info SET",
+		Short: "Say what a file of traces holds, and what it lacks for each analysis",
+		Args:  cobra.ExactArgs(1),
+	}
+	sf := addSetFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		set, err := sf.open(c, args[0])
+		if err != nil {
+			return err
+		}
+		defer set.Close()
+		d, err := set.Describe(cmd.Context())
+		if err != nil {
+			return err
+		}
+		info := setInfo{d, readinessOf(d)}
+		return emit(c, info, info.print)
+	}
+	return cmd
+}
+
+func readinessOf(d *tracefile.Description) []readiness {
+	lack := func(lacking bool, what string) []string {
+		if lacking {
+			return []string{what}
+		}
+		return nil
+	}
+	need := func(command string, lacks ...[]string) readiness {
+		return readiness{command, append([]string{}, slices.Concat(lacks...)...)}
+	}
+	plaintexts := lack(d.Plaintext == tracefile.Absent, "plaintexts (--plaintext)")
+	key := lack(d.Key == tracefile.Absent, "the key (--key or --keys)")
+	oneKey := lack(d.Key == tracefile.Varies, "one key for all traces")
+	varied := lack(d.Plaintext == tracefile.Constant && d.Key != tracefile.Varies, "plaintexts that vary")
+	groups := lack(d.Fixed == nil || *d.Fixed == 0 || *d.Fixed == d.Traces, "a fixed and a random group (group.npy)")
+	return []readiness{
+		need("analyze snr", plaintexts, varied, key),
+		need("analyze ttest", groups),
+		need("analyze cpa", plaintexts, varied, oneKey),
+		need("analyze cpa --round last", lack(d.Ciphertext == tracefile.Absent, "ciphertexts (--ciphertext)"), varied, oneKey),
+		need("analyze pairs, advmask, gradvis, onepixel", plaintexts, varied, key),
+		need("attack", plaintexts, varied, oneKey),
+	}
+}
+
+func (info setInfo) print(out io.Writer) {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	defer w.Flush()
+	fmt.Fprintf(w, "Format\t%s\n", info.Format)
+	for _, choice := range []struct {
+		heading, taken string
+		all            []string
+	}{{"Group", info.Group, info.Groups}, {"Channel", info.Channel, info.Channels}} {
+		if len(choice.all) > 1 {
+			fmt.Fprintf(w, "%s\t%s (of %s)\n", choice.heading, choice.taken, strings.Join(choice.all, ", "))
+		} else if choice.taken != "" {
+			fmt.Fprintf(w, "%s\t%s\n", choice.heading, choice.taken)
+		}
+	}
+	fmt.Fprintf(w, "Traces\t%d\nSamples\t%d, %s\n", info.Traces, info.Samples, info.SampleType)
+	if info.Interval > 0 {
+		fmt.Fprintf(w, "Sample rate\t%.6g MS/s\n", 1e-6/info.Interval)
+	}
+	if info.SamplesPerCycle > 0 {
+		fmt.Fprintf(w, "CPU cycle\t%.6g samples\n", info.SamplesPerCycle)
+	}
+	if info.VoltsPerCode > 0 {
+		fmt.Fprintf(w, "Scale\t%.6g V for a sample of 1\n", info.VoltsPerCode)
+	}
+	if info.OverRange != nil {
+		fmt.Fprintf(w, "Clipped\t%d traces, %d samples\n", *info.Clipped, *info.OverRange)
+	} else if info.Clipped != nil {
+		fmt.Fprintf(w, "Clipped\t%d traces\n", *info.Clipped)
+	}
+	fmt.Fprintf(w, "Plaintext\t%s\nCiphertext\t%s", info.Plaintext, info.Ciphertext)
+	if wrong := info.WrongCiphertexts; wrong != nil && *wrong == 0 {
+		fmt.Fprint(w, "; each is AES-128 of its plaintext and key")
+	} else if wrong != nil {
+		fmt.Fprintf(w, "; %d are NOT AES-128 of their plaintext and key: a wrong key, lists out of step, or another cipher", *wrong)
+	}
+	fmt.Fprintf(w, "\nKey\t%s\n", info.Key)
+	if info.Fixed != nil {
+		fmt.Fprintf(w, "t-test groups\t%d fixed, %d random\n", *info.Fixed, info.Traces-*info.Fixed)
+	}
+	for _, f := range info.Others {
+		fmt.Fprintf(w, "Field\t%s: %d x %s\n", f.Name, f.Width, f.Type)
+	}
+	for _, name := range info.Unread {
+		fmt.Fprintf(w, "Not read\t%s\n", name)
+	}
+	fmt.Fprintln(w)
+	for _, a := range info.Analyses {
+		if len(a.Lacks) == 0 {
+			fmt.Fprintf(w, "%s\tready\n", a.Command)
+		} else {
+			fmt.Fprintf(w, "%s\tlacks %s\n", a.Command, strings.Join(a.Lacks, " and "))
+		}
+	}
+}
