@@ -1,0 +1,46 @@
+package picotest
+
+import (
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/leakloop/leakloop/firmware"
+	"github.com/leakloop/leakloop/firmware/noise"
+	"github.com/leakloop/leakloop/internal/testenv"
+)
+
+// AES builds our own firmware, untouched.
+func AES(tb testing.TB, target firmware.Target) *firmware.Image {
+	tb.Helper()
+	toolchain, err := firmware.NewToolchain(tb.Context(), firmware.Defaults(), target)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	source, err := firmware.LoadSource("aes")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	cipher, err := toolchain.Compile(tb.Context(), source)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	image, err := cipher.Link(tb.Context(), noise.Plan{})
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return image
+}
+
+// Stock builds firmware for the cw308 board that speaks SimpleSerial v1.1, and returns the path of its .elf.
+func Stock(tb testing.TB) string {
+	tb.Helper()
+	path, src := filepath.Join(tb.TempDir(), "stock.elf"), filepath.Join(testenv.Root(tb), "firmware", "src")
+	cmd := exec.Command(testenv.Tool(tb, "arm-none-eabi-gcc"), "-mcpu=cortex-m4", "-mthumb", "-Os", "-Wall", "-Wextra", "-Werror",
+		"-ffreestanding", "-nostdlib", "-I", src+"/include", "-T", "stock.ld", "-o", path, "stock.c", src+"/aes/aes.c", src+"/harness/string.c")
+	cmd.Dir = filepath.Join(testenv.Root(tb), "drivers", "picoscope", "picotest", "testdata")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		tb.Fatalf("%v\n%s", err, out)
+	}
+	return path
+}
