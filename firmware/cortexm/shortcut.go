@@ -62,7 +62,7 @@ const keepCarry = 32
 
 func (in *inst) findShortcut() {
 	in.mask, in.carryBit = ^uint32(0), keepCarry
-	if in.rd == pc || in.rn == pc || in.rm == pc {
+	if in.op <= opContinue || in.rd == pc || in.rn == pc || in.rm == pc {
 		return
 	}
 	in.form = in.plainForm()
