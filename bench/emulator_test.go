@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -44,13 +44,13 @@ def encrypt():
     uc.emu_start(int(sys.argv[3]) | 1, 0x0803FFF0)
     return len(power)
 encrypt()
-start = time.perf_counter()
-print(sum(encrypt() for _ in range(100)) / (time.perf_counter() - start))
+start = time.process_time()
+print(sum(encrypt() for _ in range(100)) / (time.process_time() - start))
 `
 
 // BenchmarkEmulator captures whole AES calls from the simulated bench, through the drivers and
-// with filter, noise and ADC. Only the instructions inside the window count; the peer is timed
-// on the same image, and has one core, so the ratio is for one core too.
+// with filter, noise and ADC. Only the instructions inside the window count; the peer runs the
+// same image on one core, so the ratio is of CPU time.
 func BenchmarkEmulator(b *testing.B) {
 	check := func(err error) {
 		b.Helper()
@@ -58,6 +58,7 @@ func BenchmarkEmulator(b *testing.B) {
 			b.Fatal(err)
 		}
 	}
+	const batches, size = 40, 256
 	ctx, log := b.Context(), slog.New(slog.DiscardHandler)
 	for _, preset := range []string{sim.Default, sim.Paper} {
 		settings := drivers.Defaults()
@@ -80,7 +81,6 @@ func BenchmarkEmulator(b *testing.B) {
 
 		// rate returns traces a second, and their length.
 		rate := func(b *testing.B, cycles int, wholeCall bool) (float64, int) {
-			const batches, size = 40, 256
 			job := capture.Job{Seed: 2, Pool: image.Pool, WholeCall: wholeCall}
 			window := capture.Window{Duration: time.Duration(float64(cycles) / bench.Info.CPUHz * 1e9), Range: 0.1}
 			layout, err := acquirer.Prepare(ctx, &job, window)
@@ -93,12 +93,12 @@ func BenchmarkEmulator(b *testing.B) {
 			}
 			return float64(b.N*batches*size) / time.Since(start).Seconds(), layout.Samples
 		}
-		b.Run(preset+"/one core", func(b *testing.B) {
+		b.Run(preset+"/per core", func(b *testing.B) {
 			peer := unicornRate(b, image)
-			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 			b.ResetTimer()
-			traces, _ := rate(b, timeline.Window, true)
-			ours := traces * float64(len(timeline.Steps))
+			start := cpuTime()
+			rate(b, timeline.Window, true)
+			ours := float64(b.N*batches*size*len(timeline.Steps)) / (cpuTime() - start).Seconds()
 			b.ReportMetric(ours/1e6, "Minstr/s")
 			b.ReportMetric(peer/1e6, "peer-Minstr/s")
 			b.ReportMetric(ours/peer, "x-peer")
@@ -112,6 +112,12 @@ func BenchmarkEmulator(b *testing.B) {
 		}
 		check(bench.Close())
 	}
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only on bad arguments
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func unicornRate(b *testing.B, image *firmware.Image) float64 {

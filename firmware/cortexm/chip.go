@@ -67,7 +67,7 @@ const (
 type Chip struct {
 	core
 	cycles   uint64
-	next     int32 // index in code of the instruction to run
+	next     *inst // to run
 	stop     Stop
 	until    uint64 // of the Advance in progress
 	fault    *Fault
@@ -151,7 +151,7 @@ func (c *Chip) Idle(t time.Duration) {
 func (c *Chip) setClock(hz float64) { c.epoch, c.epochCycles, c.hz = c.Now(), c.cycles, hz }
 
 // PC returns the address of the next instruction.
-func (c *Chip) PC() uint32 { return c.code.insts[c.next].head.PC }
+func (c *Chip) PC() uint32 { return c.next.head.PC }
 
 // Trigger returns the level of PA12.
 func (c *Chip) Trigger() bool { return c.trigger }
@@ -201,7 +201,7 @@ func (c *Chip) Edges() []Edge {
 // Call runs the function at an address with up to four arguments, on the present
 // stack, and returns r0. The interrupted program can go on afterwards.
 func (c *Chip) Call(function uint32, maxCycles uint64, args ...uint32) (uint32, error) {
-	saved, resume := c.core, c.code.insts[c.next]
+	saved, resume := c.core, c.next
 	copy(c.r[:4], args)
 	c.r[sp] &^= 7
 	c.r[lr] = returnAddress | 1

@@ -13,12 +13,11 @@ const (
 
 // codeCache holds decoded blocks: runs of instructions that end at an unconditional branch.
 type codeCache struct {
-	insts  []inst
-	blocks map[blockKey]int32
+	blocks map[blockKey]*inst
 	// recent remembers the blocks that computed branches went to, by the low bits of their address.
-	recent [4096]struct {
+	recent [1024]struct {
 		target uint32 // with its Thumb bit
-		index  int32
+		block  *inst
 	}
 	// end is, for each 16 MiB of addresses, the end of the highest instruction decoded there.
 	end [256]uint32
@@ -33,48 +32,47 @@ type blockKey struct {
 
 func (k *codeCache) covers(address uint32) bool { return address < k.end[address>>24] }
 
-// recall returns the index of the block at a branch target if it is among the recent, or else 0.
-func (k *codeCache) recall(target uint32) int32 {
+// recall returns the block at a branch target if it is among the recent, or else nil.
+func (k *codeCache) recall(target uint32) *inst {
 	if recent := &k.recent[target/2%uint32(len(k.recent))]; recent.target == target {
-		return recent.index
+		return recent.block
 	}
-	return 0
+	return nil
 }
 
-func (c *Chip) flushCode() {
-	// Index 0 is never a block, so that it can stand for a link that is not known yet.
-	c.code = codeCache{insts: append(c.code.insts[:0], inst{}), blocks: map[blockKey]int32{}}
-}
+func (c *Chip) flushCode() { c.code = codeCache{blocks: map[blockKey]*inst{}} }
 
 // redecode drops all decoded code, and keeps the place in the program.
 func (c *Chip) redecode() {
-	in := c.code.insts[c.next]
 	c.flushCode()
-	c.next = c.block(in.head.PC, in.it)
+	c.next = c.block(c.next.head.PC, c.next.it)
 }
 
-// block returns the index of the decoded block that starts at an address under an IT state.
-func (c *Chip) block(address uint32, it uint8) int32 {
+// block returns the first instruction of the block that starts at an address under an IT state.
+func (c *Chip) block(address uint32, it uint8) *inst {
 	key := blockKey{address, it}
-	index, ok := c.code.blocks[key]
-	if !ok {
-		index = int32(len(c.code.insts))
-		c.code.blocks[key] = index
-		c.decodeBlock(address, it)
+	first := c.code.blocks[key]
+	if first == nil {
+		insts := c.decodeBlock(address, it)
+		for i := range insts[1:] {
+			insts[i].next = &insts[i+1]
+		}
+		first = &insts[0]
+		c.code.blocks[key] = first
 	}
 	if it == 0 {
 		recent := &c.code.recent[address/2%uint32(len(c.code.recent))]
-		recent.target, recent.index = address|1, index
+		recent.target, recent.block = address|1, first
 	}
-	return index
+	return first
 }
 
-func (c *Chip) decodeBlock(address uint32, it uint8) {
+func (c *Chip) decodeBlock(address uint32, it uint8) (insts []inst) {
 	var previous inst
 	var lineCycles uint8 // spent so far on the instructions of this line of flash
-	for n := 0; ; n++ {
+	for {
 		in := c.decode(address, it != 0)
-		if n >= maxBlock && it == 0 {
+		if len(insts) >= maxBlock && it == 0 {
 			in = branch(opContinue, address)
 		}
 		in.it = it
@@ -111,10 +109,10 @@ func (c *Chip) decodeBlock(address uint32, it uint8) {
 		}
 
 		in.findShortcut()
-		c.code.insts = append(c.code.insts, in)
+		insts = append(insts, in)
 		c.code.end[address>>24] = max(c.code.end[address>>24], next)
 		if in.leaves() {
-			return
+			return insts
 		}
 		previous, address = in, next
 	}

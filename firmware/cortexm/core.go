@@ -29,14 +29,14 @@ const (
 
 // step runs one instruction of any kind.
 func (c *Chip) step() {
-	in := c.code.insts[c.next]
+	in := c.next
 	c.r[pc] = in.head.PC + 4
 	cycle := Cycle{Head: in.head, A: c.r[in.rn], B: c.r[in.rm] + in.imm}
 	target, taken := uint32(0), false
 	refill := uint8(refillComputed)
 	switch {
 	case in.op <= opContinue:
-		c.leaveBlock(&in)
+		c.leaveBlock(in)
 		return
 	case !c.holds(in.cond):
 		if in.op != opBranch {
@@ -44,7 +44,7 @@ func (c *Chip) step() {
 		}
 		c.spend(cycle)
 	case in.op >= opTableBranch:
-		target, taken = c.transfer(&in, cycle)
+		target, taken = c.transfer(in, cycle)
 	case in.op >= opBranch:
 		c.spend(cycle)
 		target, refill = in.target, refillDirect
@@ -56,7 +56,7 @@ func (c *Chip) step() {
 		}
 		taken = !(in.op == opBranchZero && cycle.A != 0 || in.op == opBranchNonZero && cycle.A == 0)
 	default:
-		result := c.compute(&in, cycle.A, cycle.B)
+		result := c.compute(in, cycle.A, cycle.B)
 		if in.rd == pc {
 			target, taken = result&^1, true
 		} else {
@@ -72,10 +72,10 @@ func (c *Chip) step() {
 	case c.fault != nil:
 	case taken:
 		c.pause(in.head.PC, Refill, refill+c.waitStates(target))
-		c.jump(&in, target)
+		c.jump(in, target)
 	default:
 		c.pause(in.head.PC, Stall, in.stall)
-		c.next++
+		c.next = in.next
 	}
 	if c.code.stale {
 		c.redecode()
@@ -103,11 +103,10 @@ func (c *Chip) jump(in *inst, target uint32) {
 		c.fail(fmt.Errorf("%w: branch to 0x%08x", ErrAddress, target))
 		return
 	}
-	index := c.block(target, 0)
+	c.next = c.block(target, 0)
 	if target == in.target {
-		c.code.insts[c.next].link = index
+		in.link = c.next
 	}
-	c.next = index
 }
 
 // interwork checks and removes the Thumb bit of a branch target.

@@ -107,9 +107,10 @@ const always = 14 // as a condition
 // inst is a decoded instruction. Its second operand is Rm + imm, one of which is zero.
 type inst struct {
 	head   Head
+	next   *inst // in memory; nil at the end of a block
+	link   *inst // the block at target, once known
 	imm    uint32
 	target uint32 // of a branch
-	link   int32  // index of the block at target, once known
 	shortcut
 
 	op             op

@@ -52,7 +52,7 @@ type shortcut struct {
 	// For a transfer of several words, mask is the list of registers.
 	mask     uint32
 	rotation uint8
-	carryBit uint8 // of the rotated operand; keepCarry if the shift leaves the flag alone
+	carryBit uint8 // of the operand before its shift; keepCarry if the shift leaves the flag alone
 
 	form, inner form
 	passes      uint16 // bit NZCV is set if the condition holds for those flags
@@ -126,11 +126,11 @@ func (in *inst) dataProcessingForm() form {
 		in.carryBit = 31
 	case in.amount == 0:
 	case in.shift == lsl:
-		in.rotation, in.mask, in.carryBit = in.amount, in.mask<<in.amount, 0
+		in.rotation, in.mask, in.carryBit = in.amount, in.mask<<in.amount, 32-in.amount
 	case in.shift == lsr:
-		in.rotation, in.mask, in.carryBit = -in.amount, in.mask>>in.amount, 31
+		in.rotation, in.mask, in.carryBit = -in.amount, in.mask>>in.amount, in.amount-1
 	case in.shift == ror:
-		in.rotation, in.carryBit = -in.amount, 31
+		in.rotation, in.carryBit = -in.amount, in.amount-1
 	case in.shift == asr && in.op == opMov:
 		return formAsr
 	default:

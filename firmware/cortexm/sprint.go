@@ -6,12 +6,9 @@ import (
 	"slices"
 )
 
-const (
-	// recordedRun bounds what one sprint records, and longestInstruction what it may add to that:
-	// 16 words from flash and a refill, each with all its wait states.
-	recordedRun        = 512
-	longestInstruction = 18 * (1 + 2*7)
-)
+// recordedRun bounds what one sprint records. Its last instruction may add up to 270
+// cycles: 16 words and a refill, each with all its wait states.
+const recordedRun = 512
 
 // The compiler makes one sprint for each of these, and knows in each whether it records.
 type (
@@ -26,13 +23,16 @@ func (c *Chip) runCommon(until uint64) {
 		c.cycles += sprint[unrecorded](c, limit, nil)
 		return
 	}
-	c.log = slices.Grow(c.log, recordedRun+longestInstruction)
+	c.log = slices.Grow(c.log, len(runLog{}))
 	n := sprint[recorded](c, min(limit, recordedRun), (*runLog)(c.log[len(c.log):][:len(runLog{})]))
 	c.log = c.log[:len(c.log)+int(n)]
 	c.cycles += n
 }
 
-type runLog [recordedRun + longestInstruction]Cycle
+// runLog holds a whole sprint. Its length is a power of two, so that at needs no check.
+type runLog [1024]Cycle
+
+func (l *runLog) at(n uint64) *Cycle { return &l[n%uint64(len(l))] }
 
 // set is field by field, which is much faster here than assigning a composite literal.
 func (c *Cycle) set(a, b, address, data, before, after uint32) {
@@ -60,13 +60,15 @@ func (c *Chip) plainSRAM(address, n uint32) bool {
 func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint64) {
 	var variant R
 	record := len(variant) != 0
-	next := int(c.next)
+	in := c.next
+	if record {
+		_ = log[0] // one nil check for all
+	}
 	for n < limit {
-		in := &c.code.insts[next]
 		a, b := c.r[in.rn], c.r[in.rm]+in.imm
-		rotated := bits.RotateLeft32(b, int(in.rotation))
 		form := in.form
 		var result uint32
+		var target *inst
 		var idle uint8 // CPU cycles to add at the end
 
 	dispatch:
@@ -77,8 +79,8 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 				goto dispatch
 			}
 			if record {
-				log[n].follow(in, Hint, 0)
-				log[n].First = true
+				log.at(n).follow(in, Hint, 0)
+				log.at(n).First = true
 			}
 			n++
 			goto fetch
@@ -86,21 +88,21 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			goto noResult
 
 		case formAnd:
-			result = a & rotated & in.mask
+			result = a & in.operand(b)
 		case formBic:
-			result = a &^ (rotated & in.mask)
+			result = a &^ in.operand(b)
 		case formOrr:
-			result = a | rotated&in.mask
+			result = a | in.operand(b)
 		case formOrn:
-			result = a | ^(rotated & in.mask)
+			result = a | ^in.operand(b)
 		case formEor:
-			result = a ^ rotated&in.mask
+			result = a ^ in.operand(b)
 		case formAdd:
-			result = a + rotated&in.mask
+			result = a + in.operand(b)
 		case formSub:
-			result = a - rotated&in.mask
+			result = a - in.operand(b)
 		case formRsb:
-			result = rotated&in.mask - a
+			result = in.operand(b) - a
 		case formAsr:
 			result = uint32(int32(b) >> in.amount)
 			if in.is(setFlags) {
@@ -109,7 +111,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 		case formExtract:
 			result = a >> (in.amount & 31) & in.mask
 		case formInsert:
-			result = a&^in.mask | rotated&in.mask
+			result = a&^in.mask | in.operand(b)
 		case formMul:
 			result = c.r[in.ra] + a*b
 			if in.is(setFlags) {
@@ -120,28 +122,28 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			c.r[in.ra], result = uint32(product>>32), uint32(product)
 
 		case formAndFlags:
-			result = a & rotated & in.mask
-			c.setLogical(in, result, rotated)
+			result = a & in.operand(b)
+			c.setLogical(in, result, b)
 		case formBicFlags:
-			result = a &^ (rotated & in.mask)
-			c.setLogical(in, result, rotated)
+			result = a &^ in.operand(b)
+			c.setLogical(in, result, b)
 		case formOrrFlags:
-			result = a | rotated&in.mask
-			c.setLogical(in, result, rotated)
+			result = a | in.operand(b)
+			c.setLogical(in, result, b)
 		case formEorFlags:
-			result = a ^ rotated&in.mask
-			c.setLogical(in, result, rotated)
+			result = a ^ in.operand(b)
+			c.setLogical(in, result, b)
 		case formTest:
-			c.setLogical(in, a&rotated&in.mask, rotated)
+			c.setLogical(in, a&in.operand(b), b)
 			goto noResult
 		case formAddFlags:
-			operand := rotated & in.mask
+			operand := in.operand(b)
 			result = a + operand
 			c.n, c.z, c.carry, c.v = result, result, flag(result < a), (a^result)&(operand^result)
 		case formSubFlags:
-			result = c.subtract(a, rotated&in.mask)
+			result = c.subtract(a, in.operand(b))
 		case formCompare:
-			c.subtract(a, rotated&in.mask)
+			c.subtract(a, in.operand(b))
 			goto noResult
 
 		case formLoad:
@@ -167,23 +169,23 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 				result = binary.LittleEndian.Uint32(from[:])
 			}
 			if record {
-				log[n].Head = in.head
-				log[n].set(a, b, address, 0, 0, 0)
+				log.at(n).Head = in.head
+				log.at(n).set(a, b, address, 0, 0, 0)
 			}
 			if in.is(writeBack) {
 				c.r[in.rn] = updated
 				if record {
-					log[n].Old, log[n].New = a, updated
+					log.at(n).Old, log.at(n).New = a, updated
 				}
 			}
 			if !in.is(pipelined) {
 				n++
 				if record {
-					log[n].follow(in, Load, DataBus)
+					log.at(n).follow(in, Load, DataBus)
 				}
 			}
 			if record {
-				log[n].Data, log[n].Old, log[n].New = result, c.r[in.rd], result
+				log.at(n).Data, log.at(n).Old, log.at(n).New = result, c.r[in.rd], result
 			}
 			c.r[in.rd] = result
 			n++
@@ -211,23 +213,23 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 				result = data
 			}
 			if record {
-				log[n].Head = in.head
-				log[n].set(a, b, address, 0, 0, 0)
+				log.at(n).Head = in.head
+				log.at(n).set(a, b, address, 0, 0, 0)
 			}
 			if in.is(writeBack) {
 				c.r[in.rn] = updated
 				if record {
-					log[n].Old, log[n].New = a, updated
+					log.at(n).Old, log.at(n).New = a, updated
 				}
 			}
 			if in.rm != zero {
 				n++
 				if record {
-					log[n].follow(in, Store, LatchB|DataBus)
+					log.at(n).follow(in, Store, LatchB|DataBus)
 				}
 			}
 			if record {
-				log[n].B, log[n].Data = data, result
+				log.at(n).B, log.at(n).Data = data, result
 			}
 			n++
 			goto fetch
@@ -244,7 +246,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			returns := in.mask>>pc != 0
 			if returns {
 				result = binary.LittleEndian.Uint32(c.sram[address-SRAMAddress+size-4:])
-				if form == formStoreWords || c.code.recall(result) == 0 {
+				if form == formStoreWords || c.code.recall(result) == nil {
 					goto leave
 				}
 			}
@@ -253,10 +255,10 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 				updated += size
 			}
 			if record {
-				log[n].Head = in.head
-				log[n].set(a, b, 0, 0, 0, 0)
+				log.at(n).Head = in.head
+				log.at(n).set(a, b, 0, 0, 0, 0)
 				if in.is(writeBack) {
-					log[n].Old, log[n].New = a, updated
+					log.at(n).Old, log.at(n).New = a, updated
 				}
 			}
 			n++
@@ -265,17 +267,17 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 				if form == formStoreWords {
 					binary.LittleEndian.PutUint32(word, c.r[r])
 					if record {
-						log[n].follow(in, Store, LatchB|AddressBus|DataBus)
-						log[n].B, log[n].Address, log[n].Data = c.r[r], address, c.r[r]
+						log.at(n).follow(in, Store, LatchB|AddressBus|DataBus)
+						log.at(n).B, log.at(n).Address, log.at(n).Data = c.r[r], address, c.r[r]
 					}
 					continue
 				}
 				data := binary.LittleEndian.Uint32(word)
 				if record {
-					log[n].follow(in, Load, AddressBus|DataBus)
-					log[n].Address, log[n].Data = address, data
+					log.at(n).follow(in, Load, AddressBus|DataBus)
+					log.at(n).Address, log.at(n).Data = address, data
 					if r != pc {
-						log[n].Old, log[n].New = c.r[r], data
+						log.at(n).Old, log.at(n).New = c.r[r], data
 					}
 				}
 				c.r[r] = data
@@ -286,7 +288,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			if !returns {
 				goto fetch
 			}
-			next, idle = int(c.code.recall(result)), refillComputed+c.waitStates(result)
+			target, idle = c.code.recall(result), refillComputed+c.waitStates(result)
 			goto refill
 
 		case formBranchEqual:
@@ -320,64 +322,70 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			c.r[lr] = in.head.PC + 4 | 1 // step would set the same
 			goto taken
 		case formReturn:
-			if c.code.recall(b) == 0 {
+			if c.code.recall(b) == nil {
 				goto leave
 			}
-			next, idle = int(c.code.recall(b)), refillComputed+c.waitStates(b)
+			target, idle = c.code.recall(b), refillComputed+c.waitStates(b)
 			goto branched
 		default:
 			goto leave
 		}
 
 		if record {
-			log[n].Head = in.head
-			log[n].set(a, b, 0, 0, c.r[in.rd], result)
+			log.at(n).Head = in.head
+			log.at(n).set(a, b, 0, 0, c.r[in.rd], result)
 		}
 		c.r[in.rd] = result
 		n++
 		goto fetch
 
 	taken:
-		if in.link == 0 {
+		if in.link == nil {
 			goto leave
 		}
-		next, idle = int(in.link), refillDirect+c.waitStates(in.target)
+		target, idle = in.link, refillDirect+c.waitStates(in.target)
 	branched:
 		if record {
-			log[n].Head = in.head
-			log[n].set(a, b, 0, 0, 0, 0)
+			log.at(n).Head = in.head
+			log.at(n).set(a, b, 0, 0, 0, 0)
 		}
 		n++
 	refill:
 		for i := uint64(0); record && i < uint64(idle); i++ {
-			log[n+i].follow(in, Refill, 0)
+			log.at(n+i).follow(in, Refill, 0)
 		}
-		n += uint64(idle)
+		n, in = n+uint64(idle), target
 		continue
 
 	noResult:
 		if record {
-			log[n].Head = in.head
-			log[n].set(a, b, 0, 0, 0, 0)
+			log.at(n).Head = in.head
+			log.at(n).set(a, b, 0, 0, 0, 0)
 		}
 		n++
 	fetch:
 		idle += in.stall
 		for i := uint64(0); record && i < uint64(idle); i++ {
-			log[n+i].follow(in, Stall, 0)
+			log.at(n+i).follow(in, Stall, 0)
 		}
-		n += uint64(idle)
-		next++
+		n, in = n+uint64(idle), in.next
 	}
 leave:
-	c.next = int32(next)
+	c.next = in
 	return n
 }
 
-func (c *core) setLogical(in *inst, result, rotated uint32) {
+func (in *inst) operand(b uint32) uint32 {
+	if in.rotation != 0 {
+		b = bits.RotateLeft32(b, int(in.rotation))
+	}
+	return b & in.mask
+}
+
+func (c *core) setLogical(in *inst, result, b uint32) {
 	c.n, c.z = result, result
 	if in.carryBit != keepCarry {
-		c.carry = rotated >> (in.carryBit & 31) & 1
+		c.carry = b >> (in.carryBit & 31) & 1
 	}
 }
 

@@ -18,14 +18,14 @@ func whole(n, group int) int {
 	return n - n%group
 }
 
-// The assembly holds a Cycle in one register. Its eight words are the PC, the kind and
-// the driven paths, A, B, the address, the data, and the old and the new register.
-
+// measureAVX2 knows the eight words of a Cycle: the PC, the kind and the driven paths, A, B,
+// the address, the data, and the old and the new register. held points to A.
+//
 //go:noescape
-func measureAVX2(charges []Charge, cycles []cortexm.Cycle, held *cortexm.Cycle, weight, change *[8]uint32, pattern *[16]Charge)
+func measureAVX2(charges []Charge, cycles []cortexm.Cycle, held *uint32, paths, registers *[8]uint32, pattern *[16]Charge)
 
-func (w weights) everyByte() (words [8]uint32) {
-	for i, weight := range [...]int16{2: w.a, 3: w.b, 4: w.address, 5: w.data, 7: w.register} {
+func everyByte(weights [8]Charge) (words [8]uint32) {
+	for i, weight := range weights {
 		words[i] = uint32(weight) * 0x01010101
 	}
 	return words
@@ -34,8 +34,10 @@ func (w weights) everyByte() (words [8]uint32) {
 func (m *Meter) measure(charges []Charge, cycles []cortexm.Cycle) {
 	n := whole(len(cycles), 4)
 	if n > 0 {
-		weight, change := m.weight.everyByte(), m.change.everyByte()
-		measureAVX2(charges[:n], cycles, &m.held, &weight, &change, &m.pattern)
+		w, c := &m.weight, &m.change
+		paths := everyByte([8]Charge{w.a, w.b, w.address, w.data, c.a, c.b, c.address, c.data})
+		registers := everyByte([8]Charge{c.register, w.register, c.register, w.register, c.register, w.register, c.register, w.register})
+		measureAVX2(charges[:n], cycles, &m.held.A, &paths, &registers, &m.pattern)
 	}
 	m.measureGo(charges[n:], cycles[n:])
 }

@@ -11,12 +11,10 @@ DATA ones<>+0(SB)/8, $0x0302020102010100
 DATA ones<>+8(SB)/8, $0x0403030203020201
 GLOBL ones<>(SB), RODATA|NOPTR, $16
 
-// For each word of a Cycle, the bit of Driven that overwrites it, as it lies in the second word.
-DATA paths<>+0(SB)/8, $0
-DATA paths<>+8(SB)/8, $0x0000020000000100
-DATA paths<>+16(SB)/8, $0x0000080000000400
-DATA paths<>+24(SB)/8, $0
-GLOBL paths<>(SB), RODATA|NOPTR, $32
+// For A, B, the address and the data, its bit of Driven as it lies in the second word of a Cycle.
+DATA paths<>+0(SB)/8, $0x0000020000000100
+DATA paths<>+8(SB)/8, $0x0000080000000400
+GLOBL paths<>(SB), RODATA|NOPTR, $16
 
 // WEIGH replaces y with words that sum to the weighted count of its ones.
 #define WEIGH(y, weights) \
@@ -28,22 +26,18 @@ GLOBL paths<>(SB), RODATA|NOPTR, $32
 	VPADDB     Y6, y, y;   \
 	VPMADDUBSW weights, y, y
 
-// CYCLE leaves in sum the data's part of one cycle's charge, spread over 16 words. Y10 has the held values.
-// A path that is not driven is zero in the record. The last word's earlier value is the word before it.
-#define CYCLE(offset, sum) \
-	VMOVDQU      offset(SI), sum;     \
-	VPBROADCASTD (offset+4)(SI), Y4;  \
-	VPAND        Y13, Y4, Y4;         \
-	VPCMPEQD     Y9, Y4, Y4;          \
-	VPAND        Y10, Y4, Y4;         \
-	VPBROADCASTD (offset+24)(SI), Y5; \
-	VPBLENDD     $0x80, Y5, Y10, Y5;  \
-	VPOR         sum, Y4, Y10;        \
-	VPBLENDD     $0x80, sum, Y10, Y4; \
-	VPXOR        Y4, Y5, Y5;          \
-	WEIGH(sum, Y12);                  \
-	WEIGH(Y5, Y11);                   \
-	VPADDW       Y5, sum, sum
+// PATHS leaves in sum what the four paths add to one cycle's charge, spread over 16 words: the
+// weights in the lower half and the changes in the upper. The upper half of Y10 has the held
+// values, and the lower half of Y8 matches nothing. A path that is not driven is zero in the record.
+#define PATHS(offset, sum) \
+	VBROADCASTI128 (offset+8)(SI), sum; \
+	VPBROADCASTD   (offset+4)(SI), Y4;  \
+	VPAND          Y13, Y4, Y4;         \
+	VPCMPEQD       Y8, Y4, Y4;          \
+	VPAND          Y10, Y4, Y4;         \
+	VPXOR          sum, Y4, sum;        \
+	VPXOR          sum, Y10, Y10;       \
+	WEIGH(sum, Y12)
 
 // PATTERN shifts the charge of one cycle's kind into BX.
 #define PATTERN(offset) \
@@ -53,34 +47,50 @@ GLOBL paths<>(SB), RODATA|NOPTR, $32
 	SHLQ    $16, BX;            \
 	ORQ     AX, BX
 
-// func measureAVX2(charges []Charge, cycles []cortexm.Cycle, held *cortexm.Cycle, weight, change *[8]uint32, pattern *[16]Charge)
+// func measureAVX2(charges []Charge, cycles []cortexm.Cycle, held *uint32, paths, registers *[8]uint32, pattern *[16]Charge)
 TEXT ·measureAVX2(SB), NOSPLIT, $0-80
 	MOVQ           charges_base+0(FP), DI
 	MOVQ           charges_len+8(FP), CX
 	MOVQ           cycles_base+24(FP), SI
 	MOVQ           held+48(FP), DX
-	MOVQ           weight+56(FP), AX
+	MOVQ           paths+56(FP), AX
 	VMOVDQU        (AX), Y12
-	MOVQ           change+64(FP), AX
+	MOVQ           registers+64(FP), AX
 	VMOVDQU        (AX), Y11
 	MOVQ           pattern+72(FP), R8
 	VBROADCASTI128 ones<>(SB), Y15
 	SPLAT(0x0F0F0F0F, X14, Y14)
-	VMOVDQU        paths<>(SB), Y13
-	VMOVDQU        (DX), Y10
-	VPXOR          Y9, Y9, Y9
+	VBROADCASTI128 paths<>(SB), Y13
+	VPBLENDD       $0x0F, Y14, Y13, Y8
+	VBROADCASTI128 (DX), Y10
 
 loop:
-	CYCLE(0, Y0)
-	CYCLE(32, Y1)
-	CYCLE(64, Y2)
-	CYCLE(96, Y3)
+	PATHS(0, Y0)
+	PATHS(32, Y1)
+	PATHS(64, Y2)
+	PATHS(96, Y3)
+
+	// The four overwritten registers, each as its change and its new value.
+	VPBROADCASTQ 24(SI), Y5
+	VPBROADCASTQ 56(SI), Y4
+	VPBLENDD     $0x0C, Y4, Y5, Y5
+	VPBROADCASTQ 88(SI), Y4
+	VPBLENDD     $0x30, Y4, Y5, Y5
+	VPBROADCASTQ 120(SI), Y4
+	VPBLENDD     $0xC0, Y4, Y5, Y5
+	VPSRLQ       $32, Y5, Y4
+	VPXOR        Y4, Y5, Y5
+	WEIGH(Y5, Y11)
+	VEXTRACTI128 $1, Y5, X4
+	VPHADDW      X4, X5, X5
+	VPHADDW      X5, X5, X5
+
 	PATTERN(96)
 	PATTERN(64)
 	PATTERN(32)
 	PATTERN(0)
 
-	// Add up each register's words, into the four lowest of X0.
+	// Add up the words of each of Y0 to Y3, into the four lowest of X0.
 	VPUNPCKHWD   Y1, Y0, Y4
 	VPUNPCKLWD   Y1, Y0, Y0
 	VPADDW       Y4, Y0, Y0
@@ -94,6 +104,7 @@ loop:
 	VPADDW       X4, X0, X0
 	VPUNPCKHQDQ  X0, X0, X4
 	VPADDW       X4, X0, X0
+	VPADDW       X5, X0, X0
 	VMOVQ        BX, X4
 	VPADDW       X4, X0, X0
 	VMOVQ        X0, (DI)
@@ -102,7 +113,7 @@ loop:
 	SUBQ         $4, CX
 	JNZ          loop
 
-	VMOVDQU Y10, (DX)
+	VEXTRACTI128 $1, Y10, (DX)
 	VZEROUPPER
 	RET
 
