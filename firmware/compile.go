@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -53,6 +55,11 @@ func (c *Cipher) Hiding(ctx context.Context) (*noise.Assembly, error) {
 // Compile compiles every C and assembly file of source.
 func (t *Toolchain) Compile(ctx context.Context, source *Source) (*Cipher, error) {
 	c := &Cipher{Source: source, toolchain: t}
+	if source.Confined {
+		if err := t.checkConfined(source); err != nil {
+			return nil, capture.BadInput(err)
+		}
+	}
 	var err error
 	if c.unreserved, c.Assembly, err = c.compileFreeing(ctx); err != nil {
 		return nil, fmt.Errorf("compile firmware %s: %w", source.Name, err)
@@ -81,8 +88,11 @@ func (c *Cipher) compile(ctx context.Context, extra []string) (*noise.Assembly, 
 	switch {
 	case source.builtIn:
 		flags = append(flags, strictFlags()...)
-	case source.dir != "":
-		flags = append(flags, "-idirafter", source.dir, "-ffile-prefix-map="+source.dir+"=.")
+	case source.Confined:
+		flags = append(flags, confinedFlags()...)
+	}
+	for _, folder := range c.hostFolders() {
+		flags = append(flags, "-I"+folder, "-ffile-prefix-map="+folder+"=.")
 	}
 	w, err := t.newWorkspace(source.Confined)
 	if err != nil {
@@ -115,6 +125,42 @@ func (c *Cipher) compile(ctx context.Context, extra []string) (*noise.Assembly, 
 		text = bytes.ReplaceAll(text, []byte(`"../`+includeFolder+"/"), []byte(`"`))
 		units = append(units, noise.File{Name: f.Name, Text: string(text), Compiled: compiled})
 	}
-	assembly, err := noise.Parse(units)
+	assembly, err := noise.Parse(units, c.include)
 	return assembly, capture.BadInput(err)
+}
+
+// hostFolders returns where to look for an included file that is not among the source's own.
+func (c *Cipher) hostFolders() []string {
+	source := c.Source
+	if source.Confined || source.builtIn {
+		return nil
+	}
+	folders := slices.Clone(c.toolchain.settings.Includes)
+	if source.dir != "" {
+		folders = append(folders, source.dir)
+	}
+	for i, folder := range folders {
+		if absolute, err := filepath.Abs(folder); err == nil { // the tools run elsewhere
+			folders[i] = absolute
+		}
+	}
+	return folders
+}
+
+// include finds a file for the assembler's .include and .incbin.
+func (c *Cipher) include(name, from string) (noise.File, error) {
+	for _, folder := range []string{path.Dir(from), ".", "include"} {
+		if f, ok := c.Source.file(path.Join(folder, name)); ok && !path.IsAbs(name) {
+			return noise.File{Name: f.Name, Text: string(f.Data)}, nil
+		}
+	}
+	for _, folder := range c.hostFolders() {
+		if path.IsAbs(name) {
+			folder = ""
+		}
+		if data, err := os.ReadFile(filepath.Join(folder, name)); err == nil {
+			return noise.File{Name: name, Text: string(data)}, nil
+		}
+	}
+	return noise.File{}, fmt.Errorf("%q is not among the firmware's files", name)
 }

@@ -22,14 +22,11 @@ var ErrTooLarge = errors.New("the image does not fit")
 
 // Link builds the image that plan describes. The zero plan gives the untouched firmware.
 func (c *Cipher) Link(ctx context.Context, plan noise.Plan) (*Image, error) {
-	image, err := c.link(ctx, plan)
-	if err != nil {
-		return nil, err
+	image, err := c.Fit(ctx, plan, c.room())
+	if err == nil && len(image.Plan.Copies) < len(plan.Copies) {
+		return nil, capture.BadInput(fmt.Errorf("%w: the chip has room for a pool of %d, not %d", ErrTooLarge, len(image.Plan.Copies), len(plan.Copies)))
 	}
-	if image.Bytes() > c.room() {
-		return nil, capture.BadInput(fmt.Errorf("%w: %d bytes, with room for %d; use a smaller pool", ErrTooLarge, image.Bytes(), c.room()))
-	}
-	return image, nil
+	return image, err
 }
 
 // Unreserved builds the firmware as the compiler would have it, the yardstick for
@@ -43,6 +40,7 @@ func (c *Cipher) Unreserved(ctx context.Context) (*Image, error) {
 // The image's Plan has those. If not even one fits, the error is ErrTooLarge.
 func (c *Cipher) Fit(ctx context.Context, plan noise.Plan, budget int) (*Image, error) {
 	budget = min(budget, c.room())
+	plan.Copies = plan.Copies[:min(len(plan.Copies), 1+budget/c.leastCopyBytes())]
 	for {
 		image, err := c.link(ctx, plan)
 		if err != nil || image.Bytes() <= budget {
@@ -57,6 +55,17 @@ func (c *Cipher) Fit(ctx context.Context, plan noise.Plan, budget int) (*Image, 
 		}
 		plan.Copies = plan.Copies[:n]
 	}
+}
+
+// leastCopyBytes bounds a copy's size from below, so that a hopeless pool is not written out.
+func (c *Cipher) leastCopyBytes() int {
+	size := 4
+	for _, site := range c.Sites {
+		if site.Rewritable {
+			size += 2
+		}
+	}
+	return size
 }
 
 // room is the most that Image.Bytes can be on an STM32F303xC.
@@ -88,11 +97,10 @@ func (c *Cipher) linkFrom(ctx context.Context, assembly *noise.Assembly, plan no
 		return nil, err
 	}
 	defer w.remove()
-	objects, err := w.assemble(ctx, out.Files)
-	if err != nil {
+	if err := w.assemble(ctx, out.Files); err != nil {
 		return nil, fmt.Errorf("assemble firmware %s: %w", c.Source.Name, err)
 	}
-	labelled, stripped, err := w.linkImage(ctx, objects, assembly.Marked)
+	labelled, stripped, err := w.linkImage(ctx, assembly.Marked)
 	if err != nil {
 		return nil, fmt.Errorf("link firmware %s: %w", c.Source.Name, err)
 	}
@@ -116,25 +124,35 @@ func assemblyName(i int, name string) string {
 	return fmt.Sprintf("%02d-%.64s.s", i, stem)
 }
 
-// assemble returns the names of the objects, which keep their local labels.
-func (w *workspace) assemble(ctx context.Context, files []noise.File) ([]string, error) {
-	var objects []string
+const cipherObject = "cipher.o"
+
+// assemble makes cipherObject, which keeps its local labels.
+func (w *workspace) assemble(ctx context.Context, files []noise.File) error {
+	args := []string{"--relocatable", "--unique=.text*", "--unique=.rodata*", "--no-warn-mismatch", "-o", cipherObject}
 	for i, f := range files {
+		if w.confined {
+			if err := checkAssembly(f.Text); err != nil {
+				return capture.BadInput(fmt.Errorf("%s: %w", f.Name, err))
+			}
+		}
 		name := assemblyName(i, f.Name)
 		if err := w.write(".", []File{{name, []byte(f.Text)}}); err != nil {
-			return nil, err
+			return err
 		}
 		object := strings.TrimSuffix(name, ".s") + ".o"
 		if err := w.run(ctx, ".", "as", "-mcpu=cortex-m4", "-mthumb", "--keep-locals", "--debug-prefix-map", w.dir+"=.", name, "-o", object); err != nil {
-			return nil, err
+			if errors.Is(err, capture.ErrInput) {
+				err = capture.BadInput(errors.New(f.InSourceTerms(name, err.Error())))
+			}
+			return err
 		}
-		objects = append(objects, object)
+		args = append(args, object)
 	}
-	return objects, nil
+	return w.run(ctx, ".", "ld", args...)
 }
 
-// linkImage joins a cipher's objects to the harness. It returns the ELF with and without local labels.
-func (w *workspace) linkImage(ctx context.Context, objects []string, marked bool) (labelled, stripped []byte, err error) {
+// linkImage joins cipherObject to the harness. It returns the ELF with and without local labels.
+func (w *workspace) linkImage(ctx context.Context, marked bool) (labelled, stripped []byte, err error) {
 	harness, err := w.harnessFiles(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -156,7 +174,7 @@ func (w *workspace) linkImage(ctx context.Context, objects []string, marked bool
 			args = append(args, "harness/"+f.Name)
 		}
 	}
-	if err := w.run(ctx, ".", "ld", slices.Concat(args, objects, []string{w.libgcc})...); err != nil {
+	if err := w.run(ctx, ".", "ld", append(args, cipherObject, w.libgcc)...); err != nil {
 		return nil, nil, err
 	}
 	if err := w.run(ctx, ".", "objcopy", "--discard-locals", "labelled.elf", "firmware.elf"); err != nil {

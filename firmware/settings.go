@@ -51,7 +51,8 @@ type Target struct {
 // SRAMAddress is above the SRAM that the bootloader of any F3 keeps for itself.
 const SRAMAddress = 0x20001800
 
-// Settings is the bench.toolchain section. Flags, defines and includes apply to the cipher alone.
+// Settings is the bench.toolchain section. Flags, defines and includes apply to the cipher
+// alone, and includes not to a confined one.
 type Settings struct {
 	// Prefix goes before gcc, as, ld and objcopy. It may start with an absolute folder.
 	Prefix   string   `yaml:"prefix"`
@@ -78,14 +79,11 @@ func (s Settings) Validate() error {
 	return nil
 }
 
-// flags returns the compiler flags that s asks for.
+// flags returns the compiler flags that s asks for, but for its includes.
 func (s Settings) flags() []string {
 	flags := []string{"-O" + strings.TrimLeft(s.Optimize, "-O")}
 	for _, define := range s.Defines {
 		flags = append(flags, "-D"+define)
-	}
-	for _, folder := range s.Includes {
-		flags = append(flags, "-I"+folder)
 	}
 	return append(flags, s.CFlags...)
 }

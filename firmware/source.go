@@ -122,6 +122,13 @@ func isCampaign(folder fs.FS, name string) bool {
 
 func (f File) isUnit() bool { return slices.Contains([]string{".c", ".s", ".S"}, path.Ext(f.Name)) }
 
+func (s *Source) file(name string) (File, bool) {
+	if i := slices.IndexFunc(s.Files, func(f File) bool { return f.Name == name }); i >= 0 {
+		return s.Files[i], true
+	}
+	return File{}, false
+}
+
 func writeFiles(dir string, files []File) error {
 	for _, f := range files {
 		if !filepath.IsLocal(f.Name) {

@@ -53,7 +53,7 @@ func (a *Assembly) Apply(p Plan) (*Output, error) {
 	for _, u := range a.units {
 		w := &writer{assembly: a, out: out, wrapped: len(p.Copies) > 0}
 		w.unit(u, before)
-		out.Files = append(out.Files, File{Name: u.Name, Text: w.text.String()})
+		out.Files = append(out.Files, File{Name: u.Name, Text: w.text.String(), origins: w.origins})
 	}
 	out.Files = append(out.Files, File{Name: "leakloop", Text: a.glue(p)})
 	return out, nil
@@ -79,10 +79,13 @@ type writer struct {
 	files    []string // numbered from 1 for the line table
 	location string   // the last .loc written in this function
 	serial   int
+	origin   origin // of what is being written
+	origins  []origin
 }
 
 func (w *writer) line(text string) {
-	if !strings.HasSuffix(text, ":") {
+	w.origins = append(w.origins, w.origin)
+	if text != "" && !strings.HasSuffix(text, ":") {
 		w.text.WriteByte('\t')
 	}
 	w.text.WriteString(text)
@@ -105,6 +108,9 @@ func (w *writer) locate(s statement) {
 func (w *writer) instruction(l Line, text string) {
 	w.line(LabelPrefix + strconv.Itoa(len(w.out.Lines)) + ":")
 	w.out.Lines = append(w.out.Lines, l)
+	if text == "bl "+noiseSource {
+		l.Why = "seeds a marked loop's order or a marked state's decoys; the code around it with the same .loc belongs to that mark"
+	}
 	if l.Why != "" {
 		text = fmt.Sprintf("%-32s @ leakloop: %s", text, strings.Join(strings.Fields(l.Why), " "))
 	}
@@ -131,6 +137,7 @@ func (w *writer) unit(u *unit, before []map[int][]Insertion) {
 		ending[f.end-1] = f
 	}
 	for i, s := range u.statements {
+		w.origin = origin{s.file, s.line}
 		if f := u.byName[s.op]; s.kind == isLabel && u.Compiled && f != nil {
 			w.line(flashLine)
 		}
@@ -181,7 +188,7 @@ func (w *writer) copy(f *function, k int, before map[int][]Insertion) {
 	}
 
 	name := CopyName(f.name, k)
-	w.text.WriteByte('\n')
+	w.line("")
 	w.line(fmt.Sprintf(`.pushsection .text.%s, "ax", %%progbits`, name))
 	w.line(flashLine)
 	if f.exported() {
@@ -193,10 +200,11 @@ func (w *writer) copy(f *function, k int, before map[int][]Insertion) {
 	var pending []string // the conditions of an opened block's remaining members
 	for i := 1; i < len(body); i++ {
 		s := w.renamed(f, k, body[i])
+		w.origin = origin{s.file, s.line}
 		if s.kind != isInstruction {
 			if wide[i] {
 				w.line(s.widened("")[0])
-			} else if !s.unwinds() {
+			} else if !s.unwinds() && !s.constant {
 				w.line(s.String())
 			}
 			continue

@@ -32,11 +32,11 @@ type Assembly struct {
 
 // Skip is a function that cannot be rewritten.
 type Skip struct {
-	Function, File, Reason string
+	Function, Where, Reason string
 }
 
 func (s Skip) String() string {
-	return fmt.Sprintf("%s (%s) cannot be rewritten: %s", s.Function, s.File, s.Reason)
+	return fmt.Sprintf("%s (%s) cannot be rewritten: %s", s.Function, s.Where, s.Reason)
 }
 
 type unit struct {
@@ -62,14 +62,17 @@ func (f *function) body() []statement { return f.unit.statements[f.start:f.end] 
 
 // Parse reads a cipher's files. It reserves a register that the cipher leaves free
 // or, failing that, the one that costs the least hand-written code its noise.
-func Parse(files []File) (*Assembly, error) {
-	a := &Assembly{}
+func Parse(files []File, include Include) (*Assembly, error) {
+	a, total := &Assembly{}, 0
 	for _, f := range files {
-		statements := split(f)
-		if f.Compiled {
-			statements = withoutDebugInfo(statements)
+		statements, err := read(f, include)
+		if total += len(statements); err == nil && total > maxStatements {
+			err = fmt.Errorf("the assembly has more than %d statements", maxStatements)
 		}
-		u := &unit{File: f, statements: withoutAliases(statements)}
+		if err != nil {
+			return nil, err
+		}
+		u := &unit{File: f, statements: statements}
 		u.findFunctions()
 		a.units = append(a.units, u)
 	}
@@ -315,9 +318,13 @@ func isNumber(text string) bool { return text != "" && strings.Trim(text, "01234
 
 // number decides which functions are copied and gives the instructions their sites.
 func (a *Assembly) number(reached []*function) {
+	obstacles := map[*function]string{}
+	for _, f := range reached {
+		obstacles[f] = f.obstacle(a.Register)
+	}
 	var visit func(f *function)
 	visit = func(f *function) {
-		if f == nil || f.copied || f.obstacle(a.Register) != "" {
+		if f == nil || f.copied || obstacles[f] != "" {
 			return
 		}
 		f.copied = true
@@ -330,7 +337,7 @@ func (a *Assembly) number(reached []*function) {
 	visit(a.entry)
 	for _, f := range reached {
 		if !f.copied {
-			reason := f.obstacle(a.Register)
+			reason := obstacles[f]
 			if reason == "" {
 				reason = "it is called only through a pointer or by code that cannot be rewritten"
 			}
@@ -348,12 +355,21 @@ func (a *Assembly) number(reached []*function) {
 				ID: s.site, Function: f.name, File: s.file, Line: s.line, Text: s.String(),
 				Rewritable: f.copied, Conditional: conditional > 0,
 			})
-			if name, _ := s.target(); name == noiseSource && !slices.ContainsFunc(a.Loops, func(id int) bool {
-				return a.Sites[id].File == s.file && a.Sites[id].Line == s.line
-			}) {
-				a.Loops = append(a.Loops, s.site)
+			if name, direct := s.target(); direct && f.find(name, i) < 0 && a.definer(f.unit, name) == nil {
+				a.noteOutsideCall(name, *s)
 			}
 			conditional = max(conditional-1, s.itLength())
 		}
+	}
+}
+
+func (a *Assembly) noteOutsideCall(name string, s statement) {
+	switch {
+	case name == noiseSource:
+		if !slices.ContainsFunc(a.Loops, func(id int) bool { return a.Sites[id].File == s.file && a.Sites[id].Line == s.line }) {
+			a.Loops = append(a.Loops, s.site)
+		}
+	case name != randomSource && !slices.ContainsFunc(a.Skipped, func(skip Skip) bool { return skip.Function == name }):
+		a.Skipped = append(a.Skipped, Skip{name, fmt.Sprintf("called at %s:%d", s.file, s.line), "it is library code; define it among the sources to give it noise"})
 	}
 }

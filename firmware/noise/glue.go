@@ -5,11 +5,12 @@ import (
 	"strings"
 )
 
-// Symbols that leakloop.h declares and the glue defines.
+// Symbols that leakloop.h and leakloop_hiding.h declare.
 const (
-	triggerPort = "leakloop_trigger_port"
-	noiseSource = "leakloop_noise"
-	stateCounts = "leakloop_states"
+	triggerPort  = "leakloop_trigger_port"
+	randomSource = "leakloop_random"
+	noiseSource  = "leakloop_noise"
+	stateCounts  = "leakloop_states"
 )
 
 // frozenWord stands in for inserted randomness in a frozen build. Any word with mixed bits would do.

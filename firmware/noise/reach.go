@@ -36,7 +36,7 @@ func dataBytes(s statement) int {
 	case ".syntax", ".thumb", ".code", ".ltorg", ".pool", ".global", ".globl":
 		return 0
 	}
-	if s.unwinds() {
+	if s.unwinds() || s.constant {
 		return 0
 	}
 	return -1

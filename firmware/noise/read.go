@@ -1,7 +1,10 @@
 package noise
 
 import (
+	"fmt"
 	"path"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -12,6 +15,24 @@ type File struct {
 	Text string
 	// Compiled says that a compiler wrote it, with line directives.
 	Compiled bool
+
+	origins []origin // of each line of an output file
+}
+
+type origin struct {
+	file string
+	line int
+}
+
+// InSourceTerms takes an assembler's messages about an output file, which it knew
+// as name, and replaces each position by that in the source.
+func (f File) InSourceTerms(name, messages string) string {
+	return regexp.MustCompile(regexp.QuoteMeta(name)+`:(\d+:)?`).ReplaceAllStringFunc(messages, func(position string) string {
+		if n, _ := strconv.Atoi(strings.Trim(position[len(name):], ":")); 0 < n && n <= len(f.origins) {
+			return fmt.Sprintf("%s:%d:", f.origins[n-1].file, f.origins[n-1].line)
+		}
+		return f.Name + ":"
+	})
 }
 
 // split cuts a file into statements, dropping comments and following the preprocessor's line markers.
@@ -29,11 +50,11 @@ func split(f File) []statement {
 				return c < 0x80 && !isWordByte(byte(c)) && !strings.ContainsRune(`\@()`, c) // the last four are for macros
 			}) {
 				s := instruction(rest)
-				s.file, s.line = file, line
+				s.raw, s.file, s.line = rest, file, line
 				all = append(all, s)
 				return
 			}
-			all = append(all, statement{kind: isLabel, op: name, file: file, line: line, site: -1})
+			all = append(all, statement{kind: isLabel, op: name, raw: name + ":", file: file, line: line, site: -1})
 			rest = strings.TrimSpace(after)
 		}
 	}
@@ -113,7 +134,6 @@ func withoutDebugInfo(statements []statement) []statement {
 	var kept []statement
 	files := map[int]string{}
 	file, line, debugging := "", 0, false
-	used := map[string]bool{}
 	for _, s := range statements {
 		if s.changesSection() {
 			debugging = strings.HasPrefix(s.args, ".debug_")
@@ -134,22 +154,44 @@ func withoutDebugInfo(statements []statement) []statement {
 				s.file, s.line = file, line
 			}
 			kept = append(kept, s)
-			for _, word := range words(s.args) {
-				used[word] = true
-			}
 		}
 	}
-	statements = kept[:0]
-	for _, s := range kept {
-		if s.kind != isLabel || !strings.HasPrefix(s.op, ".L") || used[s.op] {
-			statements = append(statements, s)
+	return kept
+}
+
+// withoutUnusedLabels drops the local labels that only debugging data referred to.
+func withoutUnusedLabels(statements []statement) []statement {
+	used := map[string]bool{}
+	for _, s := range statements {
+		for _, word := range words(s.args) {
+			used[word] = true
 		}
 	}
-	return statements
+	return slices.DeleteFunc(statements, func(s statement) bool {
+		return s.kind == isLabel && strings.HasPrefix(s.op, ".L") && !used[s.op]
+	})
 }
 
 func (s statement) changesSection() bool {
 	return s.kind == isDirective && (s.op == ".section" || s.op == ".text" || s.op == ".data" || s.op == ".bss")
+}
+
+// read returns the statements of a file as the assembler would see them.
+func read(f File, include Include) ([]statement, error) {
+	statements := split(f)
+	if f.Compiled {
+		statements = withoutDebugInfo(statements)
+	}
+	statements, err := expand(statements, include)
+	if err != nil {
+		return nil, err
+	}
+	// A line table in hand-written assembly would clash with the one that is written here.
+	statements = slices.DeleteFunc(statements, func(s statement) bool { return s.op == ".loc" || s.op == ".file" && !f.Compiled })
+	if end := slices.IndexFunc(statements, func(s statement) bool { return s.op == ".end" && s.kind == isDirective }); end >= 0 {
+		statements = statements[:end]
+	}
+	return withoutUnusedLabels(withoutAliases(statements)), nil
 }
 
 // withoutAliases writes out the registers that .req gave other names.

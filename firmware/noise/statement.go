@@ -18,9 +18,12 @@ type statement struct {
 	kind kind
 	op   string // the label's name, or the lower-case first word
 	args string
-	file string
-	line int
-	site int // of an instruction inside a function; otherwise -1
+	raw  string // as written, for substitution in macros
+	// constant marks a .set whose value has been written into each of its uses.
+	constant bool
+	file     string
+	line     int
+	site     int // of an instruction inside a function; otherwise -1
 }
 
 const pc = 15
@@ -95,12 +98,14 @@ func (s statement) ends() bool {
 	return false
 }
 
-// operands splits args at the commas outside brackets. It returns at least one.
+// operands splits args at the commas outside brackets and quotes. It returns at least one.
 func (s statement) operands() []string {
 	var operands []string
 	depth, start := 0, 0
-	for i, c := range s.args {
-		switch {
+	for i := 0; i < len(s.args); i++ {
+		switch c := rune(s.args[i]); {
+		case c == '"':
+			i = stringEnd(s.args, i) - 1
 		case strings.ContainsRune("[{(", c):
 			depth++
 		case strings.ContainsRune("]})", c):

@@ -20,7 +20,7 @@ SECTIONS
         *(.text .text.*)
         . = ALIGN(4);
     } > CODE
-    .ARM.exidx : { *(.ARM.exidx*) } > CODE
+    /DISCARD/ : { *(.ARM.exidx* .ARM.extab*) }
     /* Code and constants in sections of the cipher's own naming. */
     .other : { INPUT_SECTION_FLAGS(SHF_ALLOC & !SHF_WRITE) *(*) . = ALIGN(4); } > CODE
 

@@ -1,0 +1,104 @@
+package firmware
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/firmware/noise"
+)
+
+// buildUpload builds a do-nothing cipher together with the files of a case.
+func buildUpload(t *testing.T, tools *Toolchain, files ...File) (*Image, error) {
+	const stub = ".syntax unified\n.global cipher_encrypt, cipher_set_key\n.thumb_func\ncipher_encrypt: bx lr\n.thumb_func\ncipher_set_key: bx lr\n"
+	c, err := tools.Compile(t.Context(), &Source{Name: "upload", Confined: true, Files: append(files, File{"stub.s", []byte(stub)})})
+	if err != nil {
+		return nil, err
+	}
+	return c.Link(t.Context(), noise.Plan{})
+}
+
+// Each case names a file outside the upload. The outcome must be the same, word for word, whether or not the file exists.
+func TestUploadsLearnNothingOfTheHost(t *testing.T) {
+	tools := toolchain(t, "-Os", Target{})
+	outside := filepath.Join(t.TempDir(), "outside")
+	for _, test := range []struct{ name, text string }{
+		{"a.c", `#include "FILE"`},
+		{"a.c", `#include <FILE>`},
+		{"a.c", `#include "../../../../../../..FILE"`},
+		{"a.c", "#define NAME \"FILE\"\n#include NAME"},
+		{"a.c", "/* a\n*/ # /* b\n*/ include /* c */ \"FILE\""},
+		{"a.c", "#inc\\\nlude \"FILE\""},
+		{"a.c", "int a;\r%:include_next \"FILE\""},
+		{"a.c", "\ufeff#import \"FILE\""},
+		{"a.c", "#include \"sub/b.txt\""},
+		{"a.c", "#define JOIN(a, b) a##b\n#if JOIN(__has_, include)(\"FILE\")\n#error there\n#endif"},
+		{"a.c", `#pragma GCC dependency "FILE"`},
+		{"a.c", "#define DO(x) _Pragma(#x)\n#define PASS(x) DO(x)\n#define JOIN(a, b) a##b\nPASS(GCC JOIN(depen, dency) \"FILE\")"},
+		{"a.c", "#line 1 \"FILE\"\nint a = ;"},
+		{"a.c", `__asm__(".inc" "bin \"FILE\"");`},
+		{"a.c", `int a __attribute__((section(".data\n.include \"FILE\"\n@")));`},
+		{"a.S", "#define JOIN(a, b) a##b\n.JOIN(inc, lude) \"FILE\""},
+		{"a.s", `.INCBIN "FILE"`},
+		{"a.s", ".macro m a, b\n.\\a\\b \"FILE\"\n.endm\nm inc, lude"},
+		{"a.s", ".irp a, bin\n.inc\\a \"FILE\"\n.endr"},
+		{"a.s", `".incbin" "FILE"`},
+		{"a.s", `.ltorg .include "FILE"`},
+		{"a.s", `.unknown ";.include "FILE""`},
+		{"a.s", ".ltorg .macro m a\n.inc&a \"FILE\"\n.endm\nm lude"},
+		{"a.s", ".altmacro\n.macro m a\n.inc&a \"FILE\"\n.endm\nm lude"},
+	} {
+		files := []File{
+			{test.name, []byte(strings.ReplaceAll(test.text, "FILE", outside) + "\n")},
+			{"sub/b.txt", []byte(`#include "` + outside + `"`)},
+		}
+		_, absent := buildUpload(t, tools, files...)
+		if err := os.WriteFile(outside, []byte("\tprivate words\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		_, present := buildUpload(t, tools, files...)
+		if !errors.Is(present, capture.ErrInput) || absent == nil || present.Error() != absent.Error() || strings.Contains(present.Error(), "leakloop-build") {
+			t.Errorf("%s\nwith the file: %v\nwithout: %v", test.text, present, absent)
+		}
+		if err := os.Remove(outside); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestUploadsHaveLimits(t *testing.T) {
+	tools := toolchain(t, "-Os", Target{})
+	for _, test := range []struct{ name, text, want string }{
+		{"-fplugin=x.c", "", "file name"},
+		{"@options.c", "", "file name"},
+		{"../a.c", "", "file name"},
+		{"a.h.gch", "", "precompiled"},
+		{"a.s", ".macro m\nm\n.endm\nm", "nest more than"},
+		{"a.s", ".rept 1 << 40\n.endr", "grows past"},
+		{"a.s", ".macro m a\nm \\a\\a\n.endm\nm x", "grows past"},
+		{"a.s", ".data\n.space 100000000", "as failed"},
+		{"a.s", ".rept 2\nnop", "has no .endr"},
+	} {
+		if _, err := buildUpload(t, tools, File{test.name, []byte(test.text)}); !errors.Is(err, capture.ErrInput) || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%s %q: got %.200v, want %q", test.name, test.text, err, test.want)
+		}
+	}
+	dir := t.TempDir()
+	if err := os.Symlink(must(filepath.Abs("src/aes/aes.c"))(t), filepath.Join(dir, "a.c")); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := LoadConfined(dir); err == nil || !strings.Contains(err.Error(), "symbolic link") {
+		t.Errorf("a link gives %v", err)
+	}
+}
+
+func TestOrdinaryUploadsBuild(t *testing.T) {
+	tools := toolchain(t, "-Os", Target{})
+	source := must(LoadConfined("testdata/awkward"))(t)
+	source.Files = append(source.Files, File{"src/more.c", []byte("// Remember to #include it.\n#include <stdint.h>\n#include \"../include/awkward.h\"\n")})
+	c := must(tools.Compile(t.Context(), source))(t)
+	must(must(c.Link(t.Context(), noise.Plan{Copies: []noise.Copy{everywhere(c, 1)}}))(t).Check())(t)
+}

@@ -1,0 +1,6 @@
+ENTRY(run)
+SECTIONS
+{
+    . = 0x20000000;
+    .all : { KEEP(*(.vectors)) *(.text* .rodata* .data* .bss*) }
+}
