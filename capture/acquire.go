@@ -64,6 +64,11 @@ func (a *Acquirer) Prepare(ctx context.Context, job *Job, window Window) (Layout
 	return labelled.Layout, nil
 }
 
+// Connect reaches firmware that was loaded since Prepare, keeping the window.
+func (a *Acquirer) Connect(ctx context.Context) error {
+	return a.persist(ctx, func() error { return a.bench.Target.Connect(ctx) })
+}
+
 func (a *Acquirer) configure(ctx context.Context) error {
 	layout, maxTraces, err := a.bench.Scope.Configure(ctx, a.window)
 	if err != nil {

@@ -182,7 +182,15 @@ func markDropped(dir string) error {
 	if err != nil {
 		return err
 	}
-	text, err := json.MarshalIndent(w.Tally(), "", " ")
+	return NoteDropped(dir, w.Tally())
+}
+
+// NoteDropped leaves in dir the tally of a capture whose traces are not kept.
+func NoteDropped(dir string, tally capture.Tally) error {
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return err
+	}
+	text, err := json.MarshalIndent(tally, "", " ")
 	if err != nil {
 		return err
 	}

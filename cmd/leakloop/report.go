@@ -21,9 +21,13 @@ func reportCommand(c *console) *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			folder := result.Folder(args[0])
-			if err := report.Write(folder); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+			summary, err := folder.ReadSummary()
+			if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 				return capture.BadInput(fmt.Errorf("%s is not a campaign's folder: give the one that holds summary.json", folder))
 			} else if err != nil {
+				return err
+			}
+			if err := report.Write(folder, summary); err != nil {
 				return err
 			}
 			written := struct {

@@ -11,6 +11,7 @@ func rootCommand(c *console) *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON object on stdout")
+	root.AddCommand(runCommand(c))
 	root.AddCommand(infoCommand(c), convertCommand(c), verifyCommand(c))
 	root.AddCommand(reportCommand(c))
 	root.AddCommand(analyzeCommand(c))

@@ -39,8 +39,8 @@ const (
 func Assets() view.Assets { return view.NewAssets(style, script) }
 
 // Write replaces the folder's report.html, from as much as the campaign has finished.
-func Write(folder result.Folder) error {
-	html, err := Render(folder)
+func Write(folder result.Folder, summary *result.Summary) error {
+	html, err := Render(folder, summary)
 	if err != nil {
 		return err
 	}
@@ -48,11 +48,7 @@ func Write(folder result.Folder) error {
 }
 
 // Render returns what Write would write.
-func Render(folder result.Folder) ([]byte, error) {
-	summary, err := folder.ReadSummary()
-	if err != nil {
-		return nil, err
-	}
+func Render(folder result.Folder, summary *result.Summary) ([]byte, error) {
 	p := newPage(summary)
 	if err := p.load(folder); err != nil {
 		return nil, err

@@ -75,7 +75,7 @@ func write(t *testing.T, folder result.Folder, s *result.Summary) (file, words s
 	if err := folder.WriteSummary(s); err != nil {
 		t.Fatal(err)
 	}
-	if err := report.Write(folder); err != nil {
+	if err := report.Write(folder, s); err != nil {
 		t.Fatal(err)
 	}
 	data, err := os.ReadFile(folder.ReportPath())

@@ -38,7 +38,7 @@ type Instruction struct {
 // Step says which entry of the listing runs from a sample on.
 type Step struct {
 	Sample      int `json:"sample"`
-	Instruction int `json:"instruction"`
+	Instruction int `json:"instruction"` // -1 outside the cipher
 }
 
 // Source is a file that the listing refers to.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/renameio/v2"
 
@@ -25,8 +26,16 @@ func (f Folder) CycleDir(cycle int) string {
 	return filepath.Join(string(f), "cycles", fmt.Sprintf("%03d", cycle))
 }
 
-// ImagePath is the ELF file that a cycle measured.
-func (f Folder) ImagePath(cycle int) string { return filepath.Join(f.CycleDir(cycle), "firmware.elf") }
+// ImagePath is the file that a cycle measured: an ELF file, unless the firmware came in another format.
+func (f Folder) ImagePath(cycle int) string {
+	entries, _ := os.ReadDir(f.CycleDir(cycle))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), "firmware.") {
+			return filepath.Join(f.CycleDir(cycle), entry.Name())
+		}
+	}
+	return filepath.Join(f.CycleDir(cycle), "firmware.elf")
+}
 
 // HardenedDir holds the best build, ready to link into a product.
 func (f Folder) HardenedDir() string { return filepath.Join(string(f), "hardened") }

@@ -31,6 +31,8 @@ type Live struct {
 	Summary *Summary `json:"summary"`
 	Phase   Phase    `json:"phase"`
 	Cycle   int      `json:"cycle"`
+	// Confirming says that the cycles are over, and Cycle is being measured again for the verdict.
+	Confirming bool `json:"confirming"`
 	// Activity says what is going on in a few words; Done and Total count its traces, if it has any.
 	Activity string `json:"activity"`
 	Done     int    `json:"done"`

@@ -4,6 +4,8 @@
 package result
 
 import (
+	"encoding/json"
+	"strconv"
 	"time"
 
 	"github.com/leakloop/leakloop/analysis/attack"
@@ -113,9 +115,11 @@ type Site struct {
 // Leak is the evidence against one instruction.
 type Leak struct {
 	Site
-	Bytes []int   `json:"bytes"` // key bytes whose leaks fall here
-	SNR   float64 `json:"snr"`
-	T     float64 `json:"t"`
+	Bytes []int `json:"bytes"` // key bytes whose leaks fall here
+	// Strongest says that some key byte leaks nowhere more than here.
+	Strongest bool    `json:"strongest_of_a_byte"`
+	SNR       float64 `json:"snr"`
+	T         float64 `json:"t"`
 	// Evidence names the tests that it failed.
 	Evidence []string `json:"evidence"`
 }
@@ -174,11 +178,45 @@ type Verdict struct {
 	Statement   []string `json:"statement"`
 	NotAttacked []string `json:"not_attacked"`
 
+	// Clipped says that more traces were clipped than the settings allow.
+	Clipped  bool             `json:"too_clipped,omitempty"`
 	Tally    capture.Tally    `json:"tally"`
 	Baseline []attack.Outcome `json:"baseline_attacks"`
 	Attacks  []attack.Outcome `json:"attacks"`
 	// TTests has one entry for each fixed plaintext tried on the chosen build.
 	TTests []TTest `json:"ttests,omitempty"`
+}
+
+// verdictFields is Verdict without its methods.
+type verdictFields Verdict
+
+// MarshalJSON writes attacker and gain as null when there is no gain, so that scripts always find them.
+func (v Verdict) MarshalJSON() ([]byte, error) {
+	if v.Gain != nil {
+		return json.Marshal(verdictFields(v))
+	}
+	return json.Marshal(struct {
+		verdictFields
+		NoAttacker *attack.Name `json:"attacker"`
+		NoGain     *float64     `json:"gain"`
+	}{verdictFields: verdictFields(v)})
+}
+
+// UnmarshalJSON undoes MarshalJSON.
+func (v *Verdict) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, (*verdictFields)(v))
+	if v.Gain != nil && v.Attacker == "" {
+		v.Gain = nil
+	}
+	return err
+}
+
+// Count writes a number of traces to disclosure, where nil means more than were attacked.
+func Count(n *int, attacked int) string {
+	if n == nil {
+		return ">" + strconv.Itoa(attacked)
+	}
+	return strconv.Itoa(*n)
 }
 
 // Requirement is one threshold under require: and how the campaign stood against it.

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/leakloop/leakloop/daemon/result"
+)
+
+// followProgress shows a running campaign on w until the returned function is called: a line
+// for each finished cycle and, on a terminal, a status line that rewrites itself.
+func followProgress(w io.Writer, board *result.Board) (stop func()) {
+	file, isFile := w.(*os.File)
+	view := progressView{w: w, terminal: isFile && term.IsTerminal(int(file.Fd()))}
+	done := make(chan struct{})
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		ticker := time.NewTicker(100 * time.Millisecond)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				view.show(board.Live())
+			case <-done:
+				view.show(board.Live())
+				view.clear()
+				return
+			}
+		}
+	})
+	return func() {
+		close(done)
+		watcher.Wait()
+	}
+}
+
+type progressView struct {
+	w          io.Writer
+	terminal   bool
+	cycles     int // printed so far
+	confirming bool
+}
+
+func (v *progressView) clear() {
+	if v.terminal {
+		fmt.Fprint(v.w, "\r\x1b[K")
+	}
+}
+
+func (v *progressView) show(live result.Live) {
+	if live.Summary == nil {
+		return
+	}
+	v.clear()
+	cycles := live.Summary.Cycles
+	for _, cycle := range cycles[min(v.cycles, len(cycles)):] {
+		attacker, traces := strongest(&cycle)
+		fmt.Fprintf(v.w, "cycle %d: %s; traces to disclosure %s (%s)\n", cycle.Index, cycle.Plan, traces, attacker)
+	}
+	v.cycles = len(cycles)
+	stage := fmt.Sprintf("cycle %d", live.Cycle)
+	if live.Confirming {
+		if stage = "verdict"; !v.confirming {
+			fmt.Fprintf(v.w, "confirming cycle %d on fresh traces of the whole call\n", live.Cycle)
+		}
+	}
+	v.confirming = live.Confirming
+	if !v.terminal || live.Phase == result.Idle {
+		return
+	}
+	line := fmt.Sprintf("%s, %s: %s", stage, live.Phase, live.Activity)
+	if live.Total > 0 {
+		line += fmt.Sprintf(" %d/%d", live.Done, live.Total)
+	}
+	if snr := live.Image.SNR; snr != nil {
+		line += fmt.Sprintf(", SNR %.2f", peakSNR(snr))
+	}
+	fmt.Fprintf(v.w, "%.78s", line)
+}

@@ -1,0 +1,41 @@
+package assess
+
+import (
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// byWeight returns a label for each of the 16 positions: the Hamming weight of some value.
+func byWeight(value func(b *capture.Batch, i, position int) byte) []aes.Label {
+	labels := make([]aes.Label, 16)
+	for position := range labels {
+		labels[position] = aes.Label{Classes: aes.Weight.Classes(), Of: func(b *capture.Batch, i int) byte {
+			return aes.Weight.Class(value(b, i, position))
+		}}
+	}
+	return labels
+}
+
+func sboxLabels() []aes.Label {
+	labels := make([]aes.Label, 16)
+	for position := range labels {
+		labels[position] = aes.SboxLabel(aes.Weight, position)
+	}
+	return labels
+}
+
+// secretLabels are the values that one key byte decides, 16 labels each: the first S-box's
+// output and input, and the last one's input. Under random keys each is independent of the
+// plaintext and of the ciphertext, so code that handles only those cannot be blamed.
+func secretLabels() []aes.Label {
+	labels := append(sboxLabels(), byWeight(func(b *capture.Batch, i, position int) byte {
+		return b.Plaintext[i][position] ^ b.Key[i][position]
+	})...)
+	return append(labels, byWeight(func(b *capture.Batch, i, position int) byte {
+		return aes.InvSbox(b.Ciphertext[i][position] ^ aes.RoundKeys(b.Key[i])[10][position])
+	})...)
+}
+
+func ciphertextLabels() []aes.Label {
+	return byWeight(func(b *capture.Batch, i, position int) byte { return b.Ciphertext[i][position] })
+}

@@ -1,0 +1,148 @@
+package assess
+
+import (
+	"math"
+
+	"github.com/leakloop/leakloop/analysis/stats"
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/daemon/result"
+)
+
+const (
+	// ttestAlpha is the chance that a t-test of clean firmware fails, over all samples and both orders.
+	ttestAlpha = 0.01
+	// ttestPower is the chance of finding the effect that is reported as detectable.
+	ttestPower = 0.95
+)
+
+// TTest is a fixed-against-random test that tells leaks of the key from the handling of public data.
+//
+// A control capture repeats the test with the same fixed plaintext under random keys, where
+// nothing inside the cipher is fixed. Where the control fails, the plaintext is handled: there
+// the secret part is what is left of the difference of means once the control's is subtracted.
+// Where the control's samples follow its ciphertexts, those are handled. No capture can hold
+// the ciphertext still under random keys, so those samples count as public outright.
+type TTest struct {
+	build         *Build
+	test, control *stats.TTest
+	ciphertext    *stats.SNR
+	growth        []result.TPoint
+	scratch       capture.Batch
+	posts         throttle
+}
+
+// ControlTraces returns the size of the control for a test of n traces. Public
+// data leaks as strongly as anything, so a long test needs only a tenth.
+func ControlTraces(n int) int { return max(min(n, 2000), n/10) }
+
+// NewTTest returns an empty test.
+func (b *Build) NewTTest() *TTest {
+	return &TTest{
+		build: b, test: stats.NewTTest(b.aligned), control: stats.NewTTest(b.aligned),
+		ciphertext: stats.NewSNR(b.aligned, ciphertextLabels()),
+	}
+}
+
+// Add takes in traces with the campaign's key.
+func (t *TTest) Add(raw *capture.Batch) {
+	t.test.Add(load(t.build.Aligned(raw), &t.scratch))
+	if n := t.test.Traces(); t.posts.due(n) {
+		first := t.test.Curve(stats.FirstOrder)
+		peak, _ := stats.Peak(first)
+		t.growth = append(t.growth, result.TPoint{Traces: n, Peak: peak})
+		// Until the control is in, every leak may be a secret one.
+		t.post(first, first)
+	}
+}
+
+// AddControl takes in traces with random keys.
+func (t *TTest) AddControl(raw *capture.Batch) {
+	batch := load(t.build.Aligned(raw), &t.scratch)
+	t.control.Add(batch)
+	t.ciphertext.Add(batch)
+}
+
+// Finish returns the test's result, and holds its leaks against the build's instructions.
+func (t *TTest) Finish() *result.TTest {
+	first := t.test.Curve(stats.FirstOrder)
+	secret := t.secretCurve(first)
+	r := t.post(first, secret)
+	public := make([]float64, len(first))
+	for i := range first {
+		if math.Abs(secret[i]) <= r.Threshold {
+			public[i] = first[i]
+		}
+	}
+	b := t.build
+	for _, sample := range onsets(squares(secret), r.Threshold*r.Threshold, b.perCycle()) {
+		b.secret = append(b.secret, evidence{test: ByTTest, sample: sample, position: -1, t: math.Abs(secret[sample])})
+	}
+	for _, sample := range onsets(squares(public), r.Threshold*r.Threshold, b.perCycle()) {
+		b.public = append(b.public, evidence{test: ByTTest, sample: sample, position: -1, t: math.Abs(public[sample])})
+	}
+	return r
+}
+
+func (t *TTest) threshold(test *stats.TTest) float64 {
+	return test.Threshold(ttestAlpha, 2*t.build.aligned.Samples)
+}
+
+// secretCurve is t with the public part taken out.
+func (t *TTest) secretCurve(first []float64) []float64 {
+	samples := len(first)
+	plaintext, ciphertext := make([]bool, samples), make([]bool, samples)
+	threshold := t.threshold(t.control)
+	for i, value := range t.control.Curve(stats.FirstOrder) {
+		plaintext[i] = math.Abs(value) > threshold
+	}
+	for label, curve := range t.ciphertext.Curves(stats.BySize) {
+		// A false alarm here would excuse a leak, so it is held to the stricter level.
+		threshold := t.ciphertext.Threshold(label, stats.BySize, siteAlpha, 16*samples)
+		for i, snr := range curve {
+			ciphertext[i] = ciphertext[i] || snr > threshold
+		}
+	}
+	plaintext, ciphertext = withTails(plaintext, t.build.perCycle()), withTails(ciphertext, t.build.perCycle())
+
+	difference, spread := t.test.Difference(stats.FirstOrder)
+	publicDifference, publicSpread := t.control.Difference(stats.FirstOrder)
+	secret := make([]float64, samples)
+	for i := range secret {
+		switch {
+		case ciphertext[i]:
+		case plaintext[i] && spread[i] > 0:
+			secret[i] = (difference[i] - publicDifference[i]) / math.Hypot(spread[i], publicSpread[i])
+		default:
+			secret[i] = first[i]
+		}
+	}
+	return secret
+}
+
+func (t *TTest) post(first, secret []float64) *result.TTest {
+	second := t.test.Curve(stats.SecondOrder)
+	r := &result.TTest{
+		Traces: t.test.Traces(), Threshold: t.threshold(t.test), Alpha: ttestAlpha, Tests: 2 * len(first),
+	}
+	r.Peak, _ = stats.Peak(first)
+	r.SecondOrderPeak, _ = stats.Peak(second)
+	r.SecretPeak, _ = stats.Peak(secret)
+	r.Detectable = t.test.DetectableEffect(r.Threshold, ttestPower)
+	for _, point := range t.growth {
+		if point.Traces < r.Traces {
+			r.Growth = append(r.Growth, point)
+		}
+	}
+	r.Growth = append(r.Growth, result.TPoint{Traces: r.Traces, Peak: r.Peak})
+	tCurve, t2Curve := narrow(first), narrow(second)
+	t.build.update(func(image *result.Image) { image.TTest, image.Curves.T, image.Curves.T2 = r, tCurve, t2Curve })
+	return r
+}
+
+func squares(values []float64) []float64 {
+	out := make([]float64, len(values))
+	for i, v := range values {
+		out[i] = v * v
+	}
+	return out
+}

@@ -1,0 +1,143 @@
+package campaign
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/capture/tracefile"
+	"github.com/leakloop/leakloop/daemon/assess"
+	"github.com/leakloop/leakloop/daemon/defence"
+	"github.com/leakloop/leakloop/daemon/result"
+)
+
+// What an estimate assumes where it cannot know.
+const (
+	assumedCallCycles     = 10_000 // of an image that we did not build
+	assumedHarnessCycles  = 1000   // between two encryptions of a batch
+	assumedDownloadRate   = 17e6   // samples a second over USB 2
+	assumedExchangeTime   = 0.0022 // seconds for one encryption over SimpleSerial v2.1
+	assumedFlashTime      = 10     // seconds for a pool
+	assumedRebuildTime    = 2      // seconds to link and load into SRAM
+	assumedProbeLoads     = 4      // for finding the timing and profiling instructions
+	assumedCycleFileBytes = 2 << 20
+)
+
+// Estimate is the most that a campaign will take, if every defended build spends all of max_overhead.
+type Estimate struct {
+	Traces int64 `json:"traces"`
+	// BenchSeconds is for flashing and capture on real instruments. The attackers' time comes on top.
+	BenchSeconds float64 `json:"bench_seconds"`
+	// DiskBytes is what the folder has yet to grow by, at its fullest.
+	DiskBytes int64 `json:"disk_bytes"`
+	FreeBytes int64 `json:"free_bytes"`
+	// Erases are still to come on the most worn page. ErasesLeft is nil if the chip was not asked.
+	Erases     int  `json:"erases"`
+	ErasesLeft *int `json:"erases_left"`
+}
+
+// Refusal returns why the campaign should not start, or nil.
+func (e *Estimate) Refusal() error {
+	switch {
+	case e.DiskBytes > e.FreeBytes:
+		return capture.BadInput(fmt.Errorf(
+			"the campaign may take %.2f GB more, and the disk has %.2f GB free: free some, capture fewer traces, or set campaign.keep to best or statistics",
+			float64(e.DiskBytes)/1e9, float64(max(0, e.FreeBytes))/1e9))
+	case e.ErasesLeft != nil && e.Erases > *e.ErasesLeft:
+		return capture.BadInput(fmt.Errorf(
+			"the campaign may erase a page %d times, and this chip's budget has %d left: use fewer cycles, campaign.delivery: ram, or another chip",
+			e.Erases, *e.ErasesLeft))
+	}
+	return nil
+}
+
+// Estimate asks the instruments what they are and sizes what is left of the campaign. It flashes nothing.
+func (c *Campaign) Estimate(ctx context.Context) (*Estimate, error) {
+	if c.Bench.Recording != nil {
+		free, err := freeBytes(string(c.Folder))
+		return &Estimate{Traces: int64(c.Bench.Recording.Len()), DiskBytes: assumedCycleFileBytes, FreeBytes: free}, err
+	}
+	layout, _, err := c.Bench.Scope.Configure(ctx, capture.Window{Duration: c.duration(100), Range: c.Bench.Scope.Ranges()[0]})
+	if err != nil {
+		return nil, err
+	}
+	cpuHz := c.Bench.Info.CPUHz
+	e, err := c.Firmware.Estimate(&c.Settings, c.Folder, len(c.Summary.Cycles), cpuHz, 1/(layout.Interval*cpuHz))
+	if err != nil || c.Settings.Firmware == firmwareOnBoard {
+		return e, err
+	}
+	chip, err := c.Bench.Flasher.Identify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c.Summary.Setup.Chip, e.ErasesLeft = chip, new(max(0, chip.EraseBudget-chip.Erases))
+	c.Board.Update(func(live *result.Live) { live.Chip = chip })
+	return e, nil
+}
+
+// Estimate sizes a campaign on f that has some cycles done, without a bench.
+func (f *Firmware) Estimate(s *Settings, folder result.Folder, done int, cpuHz, samplesPerCycle float64) (*Estimate, error) {
+	e := new(Estimate)
+	report, cycles, growth := f.untouched.report, s.Cycles, s.MaxOverhead
+	call := float64(cmp.Or(report.LongestCall, s.WindowCycles, assumedCallCycles))
+	window := call
+	if f.cipher != nil && s.Window != windowCall {
+		window = float64(report.LongestWindow)
+	}
+	if s.Defence == defence.None {
+		growth = 1
+	} else if f.cipher == nil {
+		cycles = 1
+	}
+
+	// add counts one build's captures, and returns the bytes that they store.
+	add := func(n counts, window, growth float64) int64 {
+		samples := int(window * growth * samplesPerCycle)
+		attacked, tested := n.attack+n.profiling, n.fixedInputs*(n.ttest+assess.ControlTraces(n.ttest))
+		seconds := (call*growth+assumedHarnessCycles)/cpuHz + float64(samples)/assumedDownloadRate
+		if f.cipher == nil {
+			seconds += assumedExchangeTime
+		}
+		if s.RebuildEvery > 0 && growth > 1 {
+			seconds += assumedRebuildTime / float64(s.RebuildEvery)
+		}
+		e.Traces += int64(attacked + tested)
+		e.BenchSeconds += assumedFlashTime + seconds*float64(attacked+tested)
+		if s.Keep == keepStatistics {
+			tested = 0
+		}
+		layout := capture.Layout{Samples: samples, HasPlaintext: true, HasCiphertext: true, HasKey: true, HasGroup: true, HasCopy: true}
+		return int64(attacked+tested) * int64(tracefile.TraceBytes(layout))
+	}
+	baseline, defended, verdict := add(s.cycleCounts(), window, 1), int64(0), int64(0)
+	for range cycles - 1 {
+		defended = add(s.cycleCounts(), window, growth)
+	}
+	if n := s.verdictCounts(); n.attack > 0 {
+		if cycles > 1 && growth > 1 {
+			verdict = add(n, call, growth)
+			n.ttest = 0
+		}
+		verdict += add(n, call, 1)
+	}
+	switch s.Keep {
+	case keepAll:
+		e.DiskBytes = baseline + int64(cycles-1)*defended + verdict
+	case keepBest:
+		e.DiskBytes = baseline + defended + max(defended, verdict)
+	default:
+		e.DiskBytes = max(baseline, defended, verdict)
+	}
+	e.DiskBytes = max(0, e.DiskBytes+int64(cycles)*assumedCycleFileBytes-usedBytes(string(folder)))
+
+	if s.Delivery == deliveryFlash && s.Firmware != firmwareOnBoard {
+		e.Erases = 1
+		if f.cipher != nil {
+			e.Erases = max(0, cycles-done) + 2 + assumedProbeLoads
+		}
+	}
+	var err error
+	e.FreeBytes, err = freeBytes(string(folder))
+	return e, err
+}

@@ -1,0 +1,136 @@
+package campaign
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"path/filepath"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/daemon/defence"
+	"github.com/leakloop/leakloop/daemon/result"
+	"github.com/leakloop/leakloop/firmware"
+	"github.com/leakloop/leakloop/firmware/noise"
+)
+
+// Firmware is what a campaign starts from: compiled sources, a finished image, or whatever is on the board.
+type Firmware struct {
+	name      string
+	toolchain *firmware.Toolchain
+	cipher    *firmware.Cipher // nil without sources
+	untouched *build
+	// yardstick is the CPU cycles of a call built with no reserved register.
+	yardstick float64
+}
+
+// build is an image, the plan that made it, and what checking it measured: nothing, if it is not ours.
+type build struct {
+	plan   defence.Plan
+	image  *firmware.Image
+	report firmware.Report
+}
+
+func (b *build) ours() bool { return b.image.Pool > 0 }
+
+// sites returns where the image has noise or, if it stands for a series of builds, may have.
+func (b *build) sites() []int {
+	if len(b.plan.Instructions) > 0 || !b.ours() {
+		return b.plan.Sites
+	}
+	return b.image.NoiseSites()
+}
+
+func (b *build) cpuCycles() int { return int(math.Round(b.report.CPUCycles)) }
+
+// LoadFirmware compiles and checks the firmware that s names. It needs no bench.
+func LoadFirmware(ctx context.Context, s *Settings, tools firmware.Settings, board firmware.Board) (*Firmware, error) {
+	f := &Firmware{name: filepath.Base(s.Firmware), untouched: &build{plan: defence.Untouched(), image: new(firmware.Image)}}
+	var err error
+	switch {
+	case s.Firmware == firmwareOnBoard:
+	case firmware.IsImage(s.Firmware):
+		f.untouched.image, err = firmware.LoadImage(s.Firmware)
+	default:
+		err = f.compile(ctx, s, tools, board)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("campaign.firmware: %w", err)
+	}
+	if f.cipher == nil && s.Delivery == deliveryRAM && f.untouched.image.Program.Address < firmware.SRAMAddress&^0xffff {
+		return nil, &capture.SettingError{Key: "campaign.delivery", Problem: "is ram, but the firmware is not linked for SRAM: give its sources, or use flash"}
+	}
+	return f, nil
+}
+
+func (f *Firmware) compile(ctx context.Context, s *Settings, tools firmware.Settings, board firmware.Board) (err error) {
+	load := firmware.LoadSource
+	if s.Confine && filepath.IsAbs(s.Firmware) {
+		load = firmware.LoadConfined
+	}
+	source, err := load(s.Firmware)
+	if err != nil {
+		return err
+	}
+	if f.toolchain, err = firmware.NewToolchain(ctx, tools, firmware.Target{Board: board, SRAM: s.Delivery == deliveryRAM}); err != nil {
+		return err
+	}
+	if f.cipher, err = f.toolchain.Compile(ctx, source); err != nil {
+		return err
+	}
+	if s.Defence == defence.Shuffle || s.Defence == defence.Decoy {
+		if _, err := f.cipher.Hiding(ctx); err != nil {
+			return capture.BadInput(err)
+		}
+	}
+	image, err := f.cipher.Link(ctx, noise.Plan{})
+	if err != nil {
+		return err
+	}
+	if f.untouched, err = checked(defence.Untouched(), image); err != nil {
+		return err
+	}
+	plain := f.untouched
+	if f.cipher.Recompiled() {
+		if image, err = f.cipher.Unreserved(ctx); err != nil {
+			return err
+		}
+		if plain, err = checked(defence.Untouched(), image); err != nil {
+			return err
+		}
+	}
+	f.yardstick = plain.report.CPUCycles
+	return nil
+}
+
+// checked runs an image in the emulator. Nothing that we build is flashed without that.
+func checked(plan defence.Plan, image *firmware.Image) (*build, error) {
+	report, err := image.Check()
+	if err != nil {
+		return nil, err
+	}
+	plan.Noise = image.Plan
+	return &build{plan, image, *report}, nil
+}
+
+// overhead returns a build's CPU cycles over the yardstick's, or 0 if they are not known.
+func (f *Firmware) overhead(b *build) float64 {
+	if f.yardstick == 0 {
+		return 0
+	}
+	return b.report.CPUCycles / f.yardstick
+}
+
+func (f *Firmware) describe(setup *result.Setup) {
+	setup.Firmware = f.name
+	if f.toolchain != nil {
+		setup.Compiler, setup.Flags = f.toolchain.Version, f.toolchain.Flags()
+	}
+}
+
+// Matches fails if a campaign's cycle 0 was measured on other firmware, whose figures would pass for this one's.
+func (f *Firmware) Matches(summary *result.Summary) error {
+	if len(summary.Cycles) > 0 && summary.Cycles[0].FirmwareSHA256 != f.untouched.image.SHA256 {
+		return errOtherImage
+	}
+	return nil
+}

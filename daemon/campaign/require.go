@@ -1,0 +1,86 @@
+package campaign
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/leakloop/leakloop/analysis/attack"
+	"github.com/leakloop/leakloop/daemon/result"
+)
+
+// check holds a campaign against the thresholds. Each takes the unfavourable end of its interval, and fails if unmeasured.
+func (r Requirements) check(s *result.Summary) (list []result.Requirement) {
+	add := func(asked bool, name, wanted string, measure func(*result.Summary, *result.Verdict) (measured string, met bool)) {
+		if !asked {
+			return
+		}
+		entry := result.Requirement{Name: name, Wanted: wanted, Measured: "not measured: there is no verdict"}
+		if s.Verdict != nil {
+			entry.Measured, entry.Met = measure(s, s.Verdict)
+		}
+		list = append(list, entry)
+	}
+	add(r.MinGain > 0, "min_gain", fmt.Sprintf("at least %g", r.MinGain), trusted(r.gain))
+	add(r.MinTracesToDisclosure > 0, "min_traces_to_disclosure", fmt.Sprintf("at least %d", r.MinTracesToDisclosure), trusted(r.disclosure))
+	add(r.MaxOverhead > 0, "max_overhead", fmt.Sprintf("at most %g", r.MaxOverhead), r.overhead)
+	add(r.MaxFlashBytes > 0, "max_flash_bytes", fmt.Sprintf("at most %d", r.MaxFlashBytes), r.flashBytes)
+	add(r.TVLAClean, "tvla_clean", "no first-order leak", trusted(tvlaClean))
+	return list
+}
+
+// trusted fails a figure from the traces if the bench may not have seen the chip.
+func trusted(measure func(*result.Verdict) (string, bool)) func(*result.Summary, *result.Verdict) (string, bool) {
+	return func(s *result.Summary, v *result.Verdict) (string, bool) {
+		if doubt := doubt(s, v); doubt != "" {
+			return "not measured: " + doubt, false
+		}
+		return measure(v)
+	}
+}
+
+func (r Requirements) gain(v *result.Verdict) (string, bool) {
+	if v.Gain == nil {
+		return "not measured: no attacker broke the untouched firmware", false
+	}
+	low := v.Low
+	if v.WholeKey != nil {
+		low = min(low, v.WholeKey.Low)
+	}
+	return fmt.Sprintf("%.2f at the low end, for the median byte or the whole key", low), low >= r.MinGain
+}
+
+func (r Requirements) disclosure(v *result.Verdict) (string, bool) {
+	low := math.MaxInt
+	for _, o := range v.Attacks {
+		if o.Attacker != attack.Oracle {
+			low = min(low, o.Floor.MedianByte, o.Floor.WholeKey)
+		}
+	}
+	return fmt.Sprintf("%d at the low end, for the median byte or the whole key", low), low >= r.MinTracesToDisclosure
+}
+
+func (r Requirements) overhead(_ *result.Summary, v *result.Verdict) (string, bool) {
+	if v.Overhead == 0 {
+		return "not measured: a finished image has nothing to be compared with", false
+	}
+	return fmt.Sprintf("%.3f", v.Overhead), v.Overhead <= r.MaxOverhead
+}
+
+func (r Requirements) flashBytes(s *result.Summary, v *result.Verdict) (string, bool) {
+	bytes := s.Cycles[v.Cycle].FlashBytes
+	if bytes == 0 {
+		return "not measured: the image on the board was not read", false
+	}
+	return fmt.Sprint(bytes), bytes <= r.MaxFlashBytes
+}
+
+func tvlaClean(v *result.Verdict) (string, bool) {
+	if len(v.TTests) == 0 {
+		return "not measured: the verdict ran no t-test", false
+	}
+	if i := slices.IndexFunc(v.TTests, func(t result.TTest) bool { return !t.Clean() }); i >= 0 {
+		return fmt.Sprintf("|t| of %.1f against a threshold of %.1f", v.TTests[i].SecretPeak, v.TTests[i].Threshold), false
+	}
+	return fmt.Sprintf("nothing found in %d traces", v.TTests[0].Traces), true
+}

@@ -1,0 +1,251 @@
+package campaign
+
+import (
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/leakloop/leakloop/analysis/attack"
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/capture/tracefile"
+	"github.com/leakloop/leakloop/daemon/assess"
+	"github.com/leakloop/leakloop/daemon/defence"
+)
+
+// Settings is the campaign: section. docs/settings.md describes each one.
+type Settings struct {
+	Name     string `yaml:"name"`
+	Firmware string `yaml:"firmware" path:"aes, aes-masked, board"`
+	// Confine keeps a build from reading anything outside its sources. The daemon sets it for uploads.
+	Confine bool          `yaml:"confine"`
+	Key     *Key          `yaml:"key"`
+	Seed    *capture.Seed `yaml:"seed"`
+
+	Cycles int `yaml:"cycles"`
+	Traces int `yaml:"traces"`
+	// The other counts follow Traces where they are nil.
+	ProfilingTraces *int    `yaml:"profiling_traces"`
+	TTestTraces     *int    `yaml:"ttest_traces"`
+	Window          string  `yaml:"window"`
+	WindowCycles    int     `yaml:"window_cpu_cycles"`
+	MaxClipped      float64 `yaml:"max_clipped"`
+
+	Defence       defence.Kind `yaml:"defence"`
+	Locate        []string     `yaml:"locate"`
+	Pool          int          `yaml:"pool"`
+	MaxOverhead   float64      `yaml:"max_overhead"`
+	MaxFlashBytes int          `yaml:"max_flash_bytes"`
+	Freeze        bool         `yaml:"freeze_randomness"`
+	Delivery      string       `yaml:"delivery"`
+	RebuildEvery  int          `yaml:"rebuild_every"`
+
+	Attackers []attack.Name   `yaml:"attackers"`
+	Keep      string          `yaml:"keep"`
+	Verdict   VerdictSettings `yaml:"verdict"`
+	Stop      StopSettings    `yaml:"stop"`
+	Require   Requirements    `yaml:"require"`
+}
+
+// VerdictSettings size the captures that confirm the chosen build. Nil counts follow the cycles'.
+type VerdictSettings struct {
+	Traces          *int `yaml:"traces"`
+	ProfilingTraces *int `yaml:"profiling_traces"`
+	TTestTraces     *int `yaml:"ttest_traces"`
+	// FixedInputs is the number of t-tests, each with its own fixed plaintext: one can hide a leak.
+	FixedInputs int           `yaml:"fixed_inputs"`
+	Attackers   []attack.Name `yaml:"attackers"`
+}
+
+// StopSettings end a campaign before its last cycle. Zero turns each off.
+type StopSettings struct {
+	Plateau int     `yaml:"plateau"` // cycles in a row that were no better
+	Gain    float64 `yaml:"gain"`    // reached by the low end of the provisional interval
+}
+
+// Requirements decide the exit status. Zero turns each off.
+type Requirements struct {
+	MinGain               float64 `yaml:"min_gain"`
+	MinTracesToDisclosure int     `yaml:"min_traces_to_disclosure"`
+	MaxOverhead           float64 `yaml:"max_overhead"`
+	MaxFlashBytes         int     `yaml:"max_flash_bytes"`
+	TVLAClean             bool    `yaml:"tvla_clean"`
+}
+
+// The words that settings take.
+const (
+	firmwareOnBoard = "board"
+
+	windowAuto  = "auto"
+	windowMarks = "marks"
+	windowCall  = "call"
+
+	deliveryFlash = "flash"
+	deliveryRAM   = "ram"
+
+	locateAll = "all"
+
+	keepAll        = "all"
+	keepBest       = "best"
+	keepStatistics = "statistics"
+)
+
+// Limits on settings, well above what a bench can do in a month.
+const (
+	maxCycles       = 1000
+	minTraces       = 20
+	maxTraces       = 1_000_000_000
+	maxPool         = 1024
+	maxWindowCycles = 1_000_000
+	maxNameBytes    = 200
+)
+
+// Defaults returns a campaign that takes about a minute on the simulated bench.
+func Defaults() Settings {
+	return Settings{
+		Firmware:    "aes",
+		Cycles:      4,
+		Traces:      2000,
+		Window:      windowAuto,
+		MaxClipped:  0.01,
+		Defence:     defence.Delay,
+		Locate:      []string{locateAll},
+		Pool:        32,
+		MaxOverhead: 3,
+		Delivery:    deliveryFlash,
+		Attackers:   []attack.Name{attack.CPA, attack.Window, attack.Realign, attack.Template},
+		Keep:        keepAll,
+		Verdict:     VerdictSettings{FixedInputs: 1},
+	}
+}
+
+// Validate returns the first setting that is wrong.
+func (s Settings) Validate() error {
+	for _, err := range []error{
+		need("name", len(s.Name) <= maxNameBytes && utf8.ValidString(s.Name) && !strings.ContainsFunc(s.Name, unicode.IsControl),
+			fmt.Sprintf("must be one line of text, of at most %d bytes", maxNameBytes)),
+		need("firmware", s.Firmware != "", "must be aes, aes-masked, board, a folder of sources or an image"),
+		within("cycles", s.Cycles, 1, maxCycles),
+		within("traces", s.Traces, minTraces, maxTraces),
+		count("profiling_traces", s.ProfilingTraces, false),
+		count("ttest_traces", s.TTestTraces, true),
+		oneOf("window", []string{windowAuto, windowMarks, windowCall}, s.Window),
+		within("window_cpu_cycles", s.WindowCycles, 0, maxWindowCycles),
+		within("max_clipped", s.MaxClipped, 0, 1),
+		oneOf("defence", defence.Kinds(), s.Defence),
+		oneOf("locate", append([]string{locateAll}, assess.Tests()...), s.Locate...),
+		need("locate", len(s.Locate) > 0, "must name some evidence; defence: none is the way to insert nothing"),
+		within("pool", s.Pool, 1, maxPool),
+		within("max_overhead", s.MaxOverhead, 1, 100),
+		within("max_flash_bytes", s.MaxFlashBytes, 0, 1<<20),
+		oneOf("delivery", []string{deliveryFlash, deliveryRAM}, s.Delivery),
+		within("rebuild_every", s.RebuildEvery, 0, maxTraces),
+		need("rebuild_every", s.RebuildEvery == 0 || s.Delivery == deliveryRAM, "would wear out the flash: set delivery: ram"),
+		need("rebuild_every", s.RebuildEvery == 0 || s.Defence == defence.Delay || s.Defence == defence.Random,
+			"applies to defence: delay and random only"),
+		oneOf("attackers", attack.Names(), s.Attackers...),
+		need("attackers", slices.ContainsFunc(s.Attackers, func(n attack.Name) bool { return n != attack.Oracle }),
+			"must name an attacker other than the oracle"),
+		oneOf("keep", []string{keepAll, keepBest, keepStatistics}, s.Keep),
+		count("verdict.traces", s.Verdict.Traces, true),
+		count("verdict.profiling_traces", s.Verdict.ProfilingTraces, false),
+		count("verdict.ttest_traces", s.Verdict.TTestTraces, true),
+		within("verdict.fixed_inputs", s.Verdict.FixedInputs, 1, 16),
+		oneOf("verdict.attackers", attack.Names(), s.Verdict.Attackers...),
+		within("stop.plateau", s.Stop.Plateau, 0, maxCycles),
+		within("stop.gain", s.Stop.Gain, 0, maxTraces),
+		within("require.min_gain", s.Require.MinGain, 0, maxTraces),
+		within("require.min_traces_to_disclosure", s.Require.MinTracesToDisclosure, 0, maxTraces),
+		within("require.max_overhead", s.Require.MaxOverhead, 0, 100),
+		within("require.max_flash_bytes", s.Require.MaxFlashBytes, 0, 1<<20),
+	} {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func need(key string, ok bool, problem string) error {
+	if ok {
+		return nil
+	}
+	return &capture.SettingError{Key: key, Problem: problem}
+}
+
+func within[T int | float64](key string, value, low, high T) error {
+	return need(key, low <= value && value <= high, fmt.Sprintf("must be from %v to %d", low, int(high)))
+}
+
+// count checks an optional number of traces; where the capture can be left out, 0 does that.
+func count(key string, n *int, mayBeZero bool) error {
+	if n == nil || *n == 0 && mayBeZero {
+		return nil
+	}
+	return within(key, *n, minTraces, maxTraces)
+}
+
+func oneOf[T ~string](key string, valid []T, values ...T) error {
+	words := make([]string, len(valid))
+	for i, word := range valid {
+		words[i] = string(word)
+	}
+	unknown := slices.ContainsFunc(values, func(v T) bool { return !slices.Contains(valid, v) })
+	return need(key, !unknown, "must be one of "+strings.Join(words, ", "))
+}
+
+// Key is an AES key that prints as stars, so that it cannot slip into a log.
+type Key struct{ block capture.Block }
+
+// UnmarshalText reads a key as people type one.
+func (k *Key) UnmarshalText(text []byte) (err error) {
+	k.block, err = tracefile.ParseKey(string(text))
+	return err
+}
+
+// MarshalYAML writes the key out, for the campaign's own settings file.
+func (k Key) MarshalYAML() (any, error) { return hex.EncodeToString(k.block[:]), nil }
+
+// Block returns the key itself.
+func (k Key) Block() capture.Block { return k.block }
+
+// Format implements fmt.Formatter.
+func (Key) Format(f fmt.State, _ rune) { fmt.Fprint(f, "****") }
+
+// key returns the campaign's key. Unset, it is the public example key of FIPS-197:
+// one drawn from the seed would be given away by every report, which records the seed.
+func (s *Settings) key() capture.Block {
+	if s.Key != nil {
+		return s.Key.block
+	}
+	return capture.Block{0x2b, 0x7e, 0x15, 0x16, 0x28, 0xae, 0xd2, 0xa6, 0xab, 0xf7, 0x15, 0x88, 0x09, 0xcf, 0x4f, 0x3c}
+}
+
+// tests returns the tests whose evidence picks sites.
+func (s *Settings) tests() []string {
+	if slices.Contains(s.Locate, locateAll) {
+		return assess.Tests()
+	}
+	return s.Locate
+}
+
+// counts are the sizes of the captures on one build.
+type counts struct{ attack, profiling, ttest, fixedInputs int }
+
+func (s *Settings) cycleCounts() counts {
+	return counts{s.Traces, or(s.ProfilingTraces, s.Traces), or(s.TTestTraces, s.Traces), 1}
+}
+
+func (s *Settings) verdictCounts() counts {
+	c, v := s.cycleCounts(), s.Verdict
+	return counts{or(v.Traces, c.attack), or(v.ProfilingTraces, c.profiling), or(v.TTestTraces, c.ttest), v.FixedInputs}
+}
+
+func or(n *int, otherwise int) int {
+	if n == nil {
+		return otherwise
+	}
+	return *n
+}

@@ -1,0 +1,137 @@
+package campaign
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/leakloop/leakloop/analysis/attack"
+	"github.com/leakloop/leakloop/daemon/result"
+)
+
+// statement puts a verdict into plain words. It never says "secure".
+func statement(s *result.Summary, v *result.Verdict) (lines []string) {
+	add := func(line string) { lines = append(lines, line) }
+	traces := v.Attacks[0].Traces
+	add(headline(v, s.Cycles[v.Cycle].Plan, traces))
+	if g := v.Gain; g != nil {
+		change := func(before, after *int) string {
+			if v.Cycle == 0 {
+				return result.Count(after, traces)
+			}
+			return result.Count(before, traces) + " → " + result.Count(after, traces)
+		}
+		add(fmt.Sprintf("Traces that the best attacker needs: %s for the weakest key byte, %s for the median byte, %s for the whole key.",
+			change(g.Before.WeakestByte, g.After.WeakestByte), change(g.Before.MedianByte, g.After.MedianByte),
+			change(g.Before.WholeKey, g.After.WholeKey)))
+		if secret, lesser := g.Caveat(); lesser != nil {
+			add(fmt.Sprintf("The %s gained less: %.1f times, against %s.", secret, lesser.Ratio, lesser.Attacker))
+		}
+	}
+	if v.Cycle > 0 {
+		add(fmt.Sprintf("It costs %.2f times the CPU cycles and %d more bytes.", v.Overhead, v.ExtraBytes))
+	}
+	if improving := namesWhere(v.Attacks, func(o attack.Outcome) bool { return o.Improving }); improving != "" {
+		add("Still improving with more profiling traces, so a more patient attacker would need fewer: " + improving + ".")
+	}
+	if line := ttestLine(v.TTests); line != "" {
+		add(line)
+	}
+	if doubt := doubt(s, v); doubt != "" {
+		add("Do not rely on these figures: " + doubt + ".")
+	}
+	if s.Bench == "sim" {
+		add("All of this was measured on the simulated bench. It is no claim about a real chip.")
+	}
+	return lines
+}
+
+func headline(v *result.Verdict, plan string, traces int) string {
+	g := v.Gain
+	switch {
+	case g == nil && v.Cycle == 0:
+		return fmt.Sprintf("No attacker broke the untouched firmware with %d traces. That shows only that these attackers need more.", traces)
+	case g == nil:
+		return fmt.Sprintf("No gain can be stated for cycle %d (%s): no attacker broke even the untouched firmware with %d traces.", v.Cycle, plan, traces)
+	case v.Cycle == 0:
+		return fmt.Sprintf("The untouched firmware gives away its key, soonest to the %s attacker. No defended build was confirmed.", g.Attacker)
+	case g.AtLeast:
+		return fmt.Sprintf("Cycle %d (%s) makes the best attacker need at least %.1f times as many traces: none broke it with %d.", v.Cycle, plan, g.Low, traces)
+	}
+	interval := fmt.Sprintf("95%% interval from %.1f up", g.Low)
+	if g.High != nil {
+		interval = fmt.Sprintf("95%% interval %.1f to %.1f", g.Low, *g.High)
+	}
+	if g.Low <= 1 {
+		return fmt.Sprintf("No gain was shown. On cycle %d (%s) the best attacker, %s, needs %.1f times as many traces as on the untouched firmware (%s).",
+			v.Cycle, plan, g.Attacker, g.Ratio, interval)
+	}
+	return fmt.Sprintf("Cycle %d (%s) makes the best attacker, %s, need %.1f times as many traces (%s).", v.Cycle, plan, g.Attacker, g.Ratio, interval)
+}
+
+func ttestLine(tests []result.TTest) string {
+	if len(tests) == 0 {
+		return ""
+	}
+	worst := slices.MaxFunc(tests, func(a, b result.TTest) int { return int(1000 * (a.SecretPeak/a.Threshold - b.SecretPeak/b.Threshold)) })
+	if !worst.Clean() {
+		return fmt.Sprintf("It fails the first-order t-test at %d traces: |t| reaches %.1f against a threshold of %.1f.",
+			worst.Traces, worst.SecretPeak, worst.Threshold)
+	}
+	inputs := "one fixed input"
+	if len(tests) > 1 {
+		inputs = fmt.Sprintf("each of %d fixed inputs", len(tests))
+	}
+	line := fmt.Sprintf("The first-order t-test found nothing but public data in %d traces for %s; it could have found %.3f standard deviations.",
+		worst.Traces, inputs, worst.Detectable)
+	if worst.SecondOrderPeak > worst.Threshold {
+		line += fmt.Sprintf(" The second-order test fails, with |t| of %.1f.", worst.SecondOrderPeak)
+	}
+	return line
+}
+
+// doubt says why finding nothing may be the bench's doing and not the firmware's, or returns "".
+func doubt(s *result.Summary, v *result.Verdict) string {
+	if v.Clipped {
+		return "too many traces were clipped"
+	}
+	// Even perfect masking handles the plaintext, which a working bench sees.
+	fired := func(t result.TTest) bool { return t.Peak > t.Threshold }
+	first := s.Cycles[0]
+	if v.Gain == nil && !slices.ContainsFunc(v.TTests, fired) && (first.TTest == nil || !fired(*first.TTest)) && len(first.Leaks) == 0 {
+		return "nothing in the traces was seen to depend on the data, so the probe may not be measuring the chip"
+	}
+	return ""
+}
+
+// notAttacked lists what the verdict does not cover.
+func notAttacked(v *result.Verdict, chosen *build) []string {
+	list := []string{
+		"the key schedule and the loading of the key",
+		"attacks that join many intermediate values, such as belief propagation, and chosen plaintexts",
+		"electromagnetic probes, faults and the quality of the product's random numbers",
+	}
+	if !chosen.ours() {
+		list = append(list, "whatever the image does outside its own trigger pulse")
+	}
+	var absent []string
+	for _, name := range attack.Names() {
+		if name != attack.Oracle && !slices.ContainsFunc(v.Attacks, func(o attack.Outcome) bool { return o.Attacker == name }) {
+			absent = append(absent, string(name))
+		}
+	}
+	if len(absent) > 0 {
+		list = append(list, "the attackers "+strings.Join(absent, ", ")+" (campaign.verdict.attackers adds them)")
+	}
+	return list
+}
+
+func namesWhere(outcomes []attack.Outcome, holds func(attack.Outcome) bool) string {
+	var names []string
+	for _, o := range outcomes {
+		if holds(o) {
+			names = append(names, string(o.Attacker))
+		}
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,108 @@
+// Package defence turns the evidence of the cycles so far into the next plan to try.
+package defence
+
+import (
+	"iter"
+
+	"github.com/leakloop/leakloop/analysis/attack"
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/daemon/result"
+	"github.com/leakloop/leakloop/firmware"
+	"github.com/leakloop/leakloop/firmware/noise"
+)
+
+// Kind names a defence.
+type Kind string
+
+// The defences.
+const (
+	// None leaves the firmware untouched.
+	None Kind = "none"
+	// Delay puts 0 to 2 noise instructions before the instructions that leak.
+	Delay Kind = "delay"
+	// Random is Delay's control: the same cost at sites that evidence did not choose.
+	Random Kind = "random"
+	// Shuffle runs the passes of marked loops in random order.
+	Shuffle Kind = "shuffle"
+	// Decoy shuffles, and mixes in look-alike passes on dummy data.
+	Decoy Kind = "decoy"
+)
+
+// Kinds lists the defences.
+func Kinds() []Kind { return []Kind{None, Delay, Random, Shuffle, Decoy} }
+
+// Plan is one build to try.
+type Plan struct {
+	Kind        Kind   `json:"defence"`
+	Description string `json:"description"`
+	// Sites are where copies may have noise.
+	Sites []int `json:"sites"`
+	// Instructions are what delays are drawn from.
+	Instructions []string   `json:"instructions,omitempty"`
+	Noise        noise.Plan `json:"noise"`
+}
+
+// Untouched returns the plan of cycle 0.
+func Untouched() Plan { return Plan{Kind: None, Description: "untouched"} }
+
+// Attempt is a plan and what was measured on it.
+type Attempt struct {
+	Plan  Plan
+	Cycle *result.Cycle
+}
+
+// Situation is all that the next plan may depend on.
+type Situation struct {
+	Kind   Kind
+	Cipher *firmware.Cipher
+	// Baseline is the untouched firmware's whole call, and Window its first round if that is marked.
+	Baseline, Window *firmware.Timeline
+	// History starts with cycle 0.
+	History []Attempt
+
+	Pool        int
+	MaxOverhead float64
+	// Instructions are what Delay inserts.
+	Instructions []string
+	Seed         capture.Seed
+}
+
+// Candidates yields plans in order of preference; the first that fits the budgets gets built.
+// It yields none when the evidence calls for no change.
+func (s *Situation) Candidates() iter.Seq[Plan] {
+	switch s.Kind {
+	case Delay, Random:
+		return s.delays
+	case Shuffle, Decoy:
+		return s.hidings
+	default:
+		return func(func(Plan) bool) {}
+	}
+}
+
+// Best returns the last cycle that beat all before it.
+func Best(cycles []result.Cycle) int {
+	best := 0
+	for i := range cycles {
+		if cycles[i].Kept {
+			best = i
+		}
+	}
+	return best
+}
+
+func (s *Situation) best() Attempt {
+	best := s.History[0]
+	for _, attempt := range s.History {
+		if attempt.Cycle.Kept {
+			best = attempt
+		}
+	}
+	return best
+}
+
+// Better reports whether a cycle beat the best one before it by more than chance explains.
+func Better(cycle, best *result.Cycle, seed capture.Seed) bool {
+	gain := attack.Compare(best.Attacks, cycle.Attacks, seed)
+	return gain != nil && gain.Low > 1
+}

@@ -1,0 +1,236 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/daemon/campaign"
+	"github.com/leakloop/leakloop/daemon/config"
+	"github.com/leakloop/leakloop/daemon/report"
+	"github.com/leakloop/leakloop/daemon/result"
+	"github.com/leakloop/leakloop/drivers"
+)
+
+// Job is a campaign to run or resume in a folder.
+type Job struct {
+	Dir string
+	// ID is for a new campaign; empty takes the folder's name.
+	ID       string
+	Settings config.Settings
+	Version  string
+	Board    *result.Board
+	Logger   *slog.Logger
+}
+
+// Execute runs what is left of a campaign, and writes its summary and report. The error is nil
+// only if the campaign is done. The summary is nil if it was refused, and the folder is then as it was.
+func Execute(ctx context.Context, job Job) (*result.Summary, error) {
+	c, err := job.prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if c.Summary.State == result.Done {
+		return c.Summary, nil
+	}
+	if err := os.MkdirAll(job.Dir, 0o750); err != nil {
+		return nil, capture.BadInput(err)
+	}
+	lock := flock.New(filepath.Join(job.Dir, lockName))
+	if locked, err := lock.TryLock(); err != nil || !locked {
+		return nil, cmp.Or(err, fmt.Errorf("another leakloop is working in %s", job.Dir))
+	}
+	defer lock.Close()
+	if err := job.establish(c); err != nil {
+		return nil, err
+	}
+
+	summary := c.Summary
+	err = job.withBench(ctx, c, c.Run)
+	switch {
+	case err == nil:
+		summary.State = result.Done
+	case errors.Is(context.Cause(ctx), campaign.ErrStopped):
+		summary.State, summary.Cause = result.Stopped, campaign.ErrStopped.Error()
+	case ctx.Err() != nil:
+		summary.State, summary.Cause, err = result.Paused, "interrupted", errors.New("interrupted")
+	case mendable(err):
+		summary.State, summary.Cause = result.Paused, err.Error()
+	default:
+		summary.State, summary.Cause = result.Failed, err.Error()
+	}
+	if summary.State != result.Paused {
+		summary.Finished = c.Clock.Now()
+	}
+	// The report comes first, so that a folder whose summary says "done" is whole.
+	err = errors.Join(err, report.Write(c.Folder, summary), c.Folder.WriteSummary(summary))
+	job.Board.Update(func(live *result.Live) { live.Summary = summary })
+	return summary, err
+}
+
+// mendable reports whether an operator can put err right and resume.
+func mendable(err error) bool {
+	return slices.ContainsFunc([]error{capture.ErrBenchDown, capture.ErrScope, capture.ErrLink, syscall.ENOSPC, syscall.EDQUOT},
+		func(target error) bool { return errors.Is(err, target) })
+}
+
+// Preflight refuses what it can of a new campaign without opening the bench.
+func Preflight(ctx context.Context, settings config.Settings, dir string) error {
+	if settings.Bench.Kind == drivers.Replay {
+		return nil
+	}
+	firmware, err := campaign.LoadFirmware(ctx, &settings.Campaign, settings.Bench.Toolchain, settings.Bench.Board())
+	if err != nil {
+		return err
+	}
+	const usualSamplesPerCycle = 4
+	estimate, err := firmware.Estimate(&settings.Campaign, result.Folder(dir), 0, settings.Bench.Board().CPUHz(), usualSamplesPerCycle)
+	if err != nil {
+		return err
+	}
+	return estimate.Refusal()
+}
+
+// DryRun returns what a job would take. It writes and flashes nothing.
+func DryRun(ctx context.Context, job Job) (estimate *campaign.Estimate, err error) {
+	c, err := job.prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = job.withBench(ctx, c, func(ctx context.Context) (err error) {
+		if estimate, err = c.Estimate(ctx); err == nil && c.Bench.Flasher != nil {
+			err = c.Bench.Flasher.Restart(ctx)
+		}
+		return err
+	})
+	return estimate, err
+}
+
+const lockName = ".lock"
+
+// prepare reads the folder, settles the seed and loads the firmware, changing nothing.
+func (job *Job) prepare(ctx context.Context) (*campaign.Campaign, error) {
+	folder := result.Folder(job.Dir)
+	summary, err := folder.ReadSummary()
+	if errors.Is(err, os.ErrNotExist) {
+		summary, err = new(result.Summary), checkUnused(folder)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := job.checkResumes(folder, summary); err != nil {
+		return nil, err
+	}
+	s := &job.Settings
+	if s.Campaign.Seed == nil {
+		var fresh [8]byte
+		rand.Read(fresh[:])
+		s.Campaign.Seed = new(capture.Seed(binary.LittleEndian.Uint64(fresh[:])))
+	}
+	c := &campaign.Campaign{
+		Settings: s.Campaign, Folder: folder, Summary: summary, Board: job.Board, Log: job.Logger, Clock: capture.WallClock{},
+	}
+	if s.Bench.Kind == drivers.Replay {
+		return c, nil
+	}
+	if c.Firmware, err = campaign.LoadFirmware(ctx, &s.Campaign, s.Bench.Toolchain, s.Bench.Board()); err != nil {
+		return nil, err
+	}
+	return c, c.Firmware.Matches(summary)
+}
+
+// checkUnused refuses a folder with other things in it. One that a crash left before its first summary is fine.
+func checkUnused(folder result.Folder) error {
+	entries, err := os.ReadDir(string(folder))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return capture.BadInput(err)
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); name != lockName && !strings.HasPrefix(name, ".summary.json") && !strings.HasPrefix(name, ".campaign.yaml") &&
+			name != filepath.Base(folder.SettingsPath()) {
+			return capture.BadInput(fmt.Errorf("%s holds files but no campaign: choose a new or empty folder", folder))
+		}
+	}
+	return nil
+}
+
+// checkResumes takes over the seed of a campaign that has started, and refuses settings that would mix two campaigns.
+func (job *Job) checkResumes(folder result.Folder, summary *result.Summary) error {
+	if summary.Started.IsZero() {
+		return nil
+	}
+	stored, err := config.Load(folder.SettingsPath(), nil)
+	if err != nil {
+		return err
+	}
+	job.Settings.Campaign.Seed = cmp.Or(job.Settings.Campaign.Seed, stored.Campaign.Seed)
+	changed := slices.DeleteFunc(config.Differences(stored, job.Settings), func(name string) bool {
+		// How the instruments are reached may change; what is measured may not.
+		return slices.ContainsFunc([]string{"bench.port", "bench.reset.", "bench.target.", "bench.flash.", "bench.scope.library"},
+			func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	})
+	if len(changed) > 0 {
+		return capture.BadInput(fmt.Errorf("%s holds a campaign with another %s: use a new folder, or give no settings to resume it",
+			folder, strings.Join(changed, ", ")))
+	}
+	return nil
+}
+
+// establish stores the settings and marks the campaign as running.
+func (job *Job) establish(c *campaign.Campaign) error {
+	summary := c.Summary
+	// The folder is about to hold the key, whoever made it.
+	if err := os.Chmod(job.Dir, 0o750); err != nil {
+		return err
+	}
+	if summary.Started.IsZero() {
+		text, err := config.Marshal(job.Settings, job.Dir)
+		if err != nil {
+			return err
+		}
+		if err := renameio.WriteFile(c.Folder.SettingsPath(), text, 0o640, renameio.IgnoreUmask()); err != nil {
+			return err
+		}
+		dir, err := filepath.Abs(job.Dir)
+		if err != nil {
+			return err
+		}
+		*summary = result.Summary{
+			Format: result.Format, ID: cmp.Or(job.ID, filepath.Base(dir)), Name: c.Settings.Name, Started: c.Clock.Now(),
+			Bench: job.Settings.Bench.Kind, Planned: c.Settings.Cycles, Cycles: []result.Cycle{},
+			Setup: result.Setup{Version: job.Version, Defence: string(c.Settings.Defence), Seed: *c.Settings.Seed},
+		}
+	}
+	summary.State, summary.Cause, summary.Finished = result.Running, "", time.Time{}
+	posted := *summary
+	job.Board.Update(func(live *result.Live) {
+		*live = result.Live{Summary: &posted, Counters: live.Counters, Chip: live.Chip}
+	})
+	return c.Folder.WriteSummary(summary)
+}
+
+// withBench opens the bench for as long as use takes.
+func (job *Job) withBench(ctx context.Context, c *campaign.Campaign, use func(context.Context) error) (err error) {
+	options := drivers.Options{Seed: c.Settings.Seed.Derive("bench", 0), Logger: job.Logger}
+	if c.Settings.Key != nil {
+		options.Key = new(c.Settings.Key.Block())
+	}
+	if c.Bench, err = drivers.Open(ctx, job.Settings.Bench, options); err != nil {
+		return err
+	}
+	return errors.Join(use(ctx), c.Bench.Close())
+}
