@@ -45,3 +45,11 @@ PAPERS := advmask
 .PHONY: papers
 papers:
 	set -e; for paper in $(PAPERS); do go run ./papers/$$paper $(if $(filter 1,$(FULL)),-full); done
+
+# Every fuzz target in turn. FUZZ picks some by name; FUZZMEMORY caps each process, in MiB.
+FUZZTIME ?= 1m
+FUZZMEMORY ?= 1024
+.PHONY: fuzz
+fuzz:
+	scripts/need $(TEST_PACKAGES)
+	FUZZ='$(FUZZ)' FUZZTIME=$(FUZZTIME) FUZZMEMORY=$(FUZZMEMORY) scripts/fuzz
