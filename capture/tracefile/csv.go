@@ -11,8 +11,11 @@ import (
 	"strings"
 )
 
-// maxTitleLines bounds the search for an export's header.
-const maxTitleLines = 200
+// Bounds on the search for an export's header.
+const (
+	maxTitleLines = 200
+	maxColumns    = 64
+)
 
 var errNoUnits = errors.New("found no line of units such as (ms),(V), so it is not a PicoScope export; " +
 	"traces in a table of their own are best saved as .npy")
@@ -83,18 +86,17 @@ func splitCells(line string, separator rune) []string {
 
 // splitUnit splits "(mV)" or "Channel A (mV)" into a name, the unit V, and the 1000 of the cell's units in it.
 func splitUnit(cell string) (name, unit string, per float64) {
+	cell = strings.NewReplacer("（", "(", "）", ")").Replace(cell)
 	open := strings.LastIndexAny(cell, "([")
 	if open < 0 || !strings.HasSuffix(cell, ")") && !strings.HasSuffix(cell, "]") {
 		return cell, "", 1
 	}
 	name, unit = strings.TrimSpace(cell[:open]), strings.TrimSpace(cell[open+1:len(cell)-1])
+	// Russian has symbols of its own. A µ from a Windows code page arrives as the replacement character.
+	latin := strings.NewReplacer("мк", "u", "м", "m", "н", "n", "п", "p", "с", "s", "в", "v", "µ", "u", "μ", "u", "\ufffd", "u", " ", "").Replace(strings.ToLower(unit))
 	for _, base := range []string{"s", "V", "A", "W"} {
-		if unit == "" || !strings.EqualFold(unit[len(unit)-1:], base) {
-			continue
-		}
-		// A µ from a Windows code page arrives as the replacement character.
-		prefixes := map[string]float64{"k": 1e-3, "": 1, "m": 1e3, "u": 1e6, "µ": 1e6, "μ": 1e6, "\ufffd": 1e6, "n": 1e9, "p": 1e12}
-		if per, ok := prefixes[strings.ToLower(unit[:len(unit)-1])]; ok {
+		prefix, ok := strings.CutSuffix(latin, strings.ToLower(base))
+		if per := map[string]float64{"k": 1e-3, "": 1, "m": 1e3, "u": 1e6, "n": 1e9, "p": 1e12}[prefix]; ok && per > 0 {
 			return name, base, per
 		}
 	}
@@ -105,6 +107,9 @@ func splitUnit(cell string) (name, unit string, per float64) {
 func (e *csvExport) findHeader(line string) error {
 	for _, separator := range "\t;|, " {
 		cells, above := splitCells(line, separator), splitCells(e.previous, separator)
+		if len(cells) > maxColumns {
+			continue
+		}
 		var columns []int
 		e.time, e.channels = -1, nil
 		for i, cell := range cells {
@@ -146,6 +151,8 @@ func (e *csvExport) addSample(line string, ended bool) error {
 	time, err := e.number(cells[e.time])
 	if err != nil {
 		return err
+	} else if math.IsInf(time, 0) {
+		return errors.New("its time is infinite")
 	}
 	cell := cells[e.value]
 	value, err := e.number(cell)
@@ -193,13 +200,26 @@ func (e *csvExport) advance(time float64) error {
 
 // number reads a cell with a decimal point or comma, whichever the file has used so far.
 func (e *csvExport) number(cell string) (float64, error) {
-	text := strings.Replace(cell, "−", "-", 1)
-	if at := strings.IndexAny(text, ".,"); at >= 0 {
-		if e.decimalMark = cmp.Or(e.decimalMark, text[at]); text[at] != e.decimalMark || strings.ContainsAny(text[at+1:], ".,") {
-			return 0, fmt.Errorf("%q is ambiguous in a file with both points and commas in its numbers: save it without thousands separators",
-				printable(cell))
+	text := strings.Map(func(r rune) rune {
+		switch r {
+		case ' ', '\u00a0', '\u202f', '\'', '’': // between thousands
+			return -1
+		case '−':
+			return '-'
 		}
-		text = strings.Replace(text, ",", ".", 1)
+		return r
+	}, cell)
+	// The last mark is the decimal one. A lone mark of the other kind could be either.
+	if at := strings.LastIndexAny(text, ".,"); at >= 0 {
+		mark, other := text[at], ","
+		if mark == ',' {
+			other = "."
+		}
+		if e.decimalMark = cmp.Or(e.decimalMark, mark); mark != e.decimalMark {
+			return 0, fmt.Errorf("%q is ambiguous after numbers with a decimal %q: save the file without thousands separators",
+				printable(cell), e.decimalMark)
+		}
+		text = strings.Replace(strings.ReplaceAll(text, other, ""), ",", ".", 1)
 	}
 	value, err := strconv.ParseFloat(text, 64)
 	if err == nil && !math.IsNaN(value) {

@@ -15,6 +15,8 @@ import (
 // maxListEntries bounds a hex list, which is held in memory at 16 bytes an entry.
 const maxListEntries = 1 << 24
 
+var errOtherField = errors.New("names something other than the")
+
 const hexDigits = decimalDigits + "abcdef"
 
 // ParseKey reads an AES-128 key or block: 32 hex digits in either case, perhaps quoted or in brackets,
@@ -63,14 +65,20 @@ func parseBlock(words []string) (block capture.Block, err error) {
 // what cannot be an entry is skipped, and only above the first.
 type hexList struct {
 	field  string
-	header []string // the words of the last title line
-	label  string   // the letters before each entry, which must not change
-	index  int      // the number before the last entry; -1 without one
+	names  map[string]string // the field that each alias stands for
+	header []string          // the words of the last title line
+	label  string            // the letters before each entry, which must not change
+	index  int               // the number before the last entry; -1 without one
 	data   []byte
 }
 
 func readHexList(b blob, field string) (*array, error) {
-	list := hexList{field: field}
+	list := hexList{field: field, names: map[string]string{}}
+	for _, name := range []string{fieldPlaintext, fieldCiphertext, fieldKey} {
+		for _, alias := range fieldAliases(name) {
+			list.names[alias] = name
+		}
+	}
 	if err := b.lines(func(_ int, line string, _ bool) error { return list.add(line) }); err != nil {
 		return nil, err
 	}
@@ -89,7 +97,7 @@ func (l *hexList) add(line string) error {
 	}
 	before, block, err := l.entry(words)
 	if err != nil {
-		if len(l.data) > 0 || !isTitle(words) {
+		if len(l.data) > 0 || !isTitle(words) || errors.Is(err, errOtherField) {
 			return err
 		}
 		l.header = words
@@ -111,36 +119,59 @@ func (l *hexList) add(line string) error {
 
 // entry finds the block among the words of a line, and the words before it.
 func (l *hexList) entry(words []string) (before []string, block capture.Block, err error) {
-	if block, err = parseBlock(words); err == nil {
-		return nil, block, nil
-	}
 	var whole []int // the words that are blocks by themselves
-	for i := range words {
-		if _, err := parseBlock(words[i : i+1]); err == nil {
+	for i, word := range words {
+		if len(word) >= 32 && isBlockText(word) {
 			whole = append(whole, i)
 		}
 	}
-	aliases := fieldAliases(l.field)
-	switch column := slices.IndexFunc(l.header, func(word string) bool { return slices.Contains(aliases, word) }); {
+	column, headings := l.headings(l.header)
+	switch {
 	case len(whole) > 1 && len(l.header) == len(words) && slices.Contains(whole, column):
-		block, err = parseBlock(words[column : column+1])
+		block, err = parseBlock(words[column:][:1])
 		return words[:whole[0]], block, err
 	case len(whole) > 1:
 		return nil, block, fmt.Errorf("it has %d blocks: keep one, or give each column a one-word heading, one of them %s", len(whole), l.field)
-	case len(whole) == 1 && !slices.ContainsFunc(words, isDamagedBlock):
-		block, err = parseBlock(words[whole[0]:][:1])
-		return words[:whole[0]], block, err
-	case len(whole) == 0 && strings.Trim(words[0], hexDigits+"x") != "": // Key: 2b 7e ...
-		block, err = parseBlock(words[1:])
-		return words[:1], block, err
+	case len(whole) == 0 && strings.Trim(words[0], hexDigits+`x\`) != "": // Key: 2b 7e ...
+		before, words = words[:1], words[1:]
+	case len(whole) == 0 || slices.ContainsFunc(words, isDamagedBlock):
+	case headings > 1 && len(l.header) == len(words)+headings-1:
+		return nil, block, fmt.Errorf("it has one block under %d headings: fill in the others", headings)
+	case headings == 1 && len(l.header) == len(words) && column < 0:
+		return nil, block, fmt.Errorf("its heading %w %s", errOtherField, l.field)
+	default:
+		before, words = words[:whole[0]], words[whole[0]:][:1]
 	}
-	return nil, block, err
+	if block, err = parseBlock(words); err != nil {
+		return nil, block, err
+	}
+	if ours, all := l.headings(before); ours < 0 && all > 0 {
+		return nil, block, fmt.Errorf("its label %w %s", errOtherField, l.field)
+	}
+	return before, block, nil
+}
+
+// headings returns the place of the word that names the list's field, or -1, and how many name any block.
+func (l *hexList) headings(words []string) (ours, all int) {
+	ours = -1
+	for i, word := range words {
+		if field, ok := l.names[word]; ok {
+			if all++; field == l.field {
+				ours = i
+			}
+		}
+	}
+	return ours, all
+}
+
+func isBlockText(word string) bool {
+	_, err := parseBlock([]string{word})
+	return err == nil
 }
 
 // isDamagedBlock reports whether word is most of a block, or a little more than one.
 func isDamagedBlock(word string) bool {
-	_, err := parseBlock([]string{word})
-	return err != nil && countOf(word, hexDigits) >= 24
+	return countOf(word, hexDigits) >= 24 && !isBlockText(word)
 }
 
 // isTitle reports whether words are prose, and not an entry with a slip in it.

@@ -104,6 +104,8 @@ func (r *reader) openExports(t *tree, files []string) (*File, error) {
 	f.overRange = sync.OnceValues(e.limits)
 	if first.unit == "V" {
 		f.scale.VoltsPerCode = 1
+	} else {
+		f.Notes = append(f.Notes, fmt.Sprintf("%s is in %s, not volts", first.channel, first.unit))
 	}
 	if gap := firstGap(files); gap == "" {
 		f.numbered = len(files) > 1

@@ -64,7 +64,7 @@ func TestHexLists(t *testing.T) {
 	for _, text := range []string{
 		clean, strings.TrimSpace(clean), "\ufeff" + list("HEX\r\n\r\n"), list("BYTES\r"), utf16(t, clean), list("  0xHEX, # note\n"),
 		"Captured on 2024-01-02 at 10:11:12\n;;\nplaintext\n" + list("\"HEX\";\n"), list("N,HEX\n"), list("pt N: HEX\n"), list("Plaintext: BYTES\n"),
-		"index;ciphertext;plaintext\n" + list("N;OTHER;HEX\n"),
+		"Plaintexts sent under the second key\n" + clean, "index;ciphertext;plaintext\n" + list("N;OTHER;HEX\n"),
 	} {
 		if got := readAll(t, open(t, dir, Options{Plaintexts: write(t, path, text)})).Plaintext; !slices.Equal(got, want) {
 			t.Errorf("%q gives %x", text, got)
@@ -75,9 +75,12 @@ func TestHexLists(t *testing.T) {
 		"O" + clean[1:] + clean[:33]:                    "line 1: want 32",
 		clean[:40] + "\n" + clean[33:]:                  "line 2: want 32",
 		clean[:33] + "1.23457E+31\n" + clean[33:]:       "line 2: want 32",
-		"key = " + clean[:33] + clean[33:]:              "line 2: it is not labelled",
+		"first = " + clean[:33] + clean[33:]:            "line 2: it is not labelled",
 		list("OTHER,HEX\n"):                             "2 blocks",
 		strings.Replace(list("N HEX\n"), "2 ", "7 ", 1): "does not follow",
+		"n,plaintext,ciphertext\n" + list("N,,OTHER\n"): "one block under 2 headings",
+		"ciphertext\n" + clean:                          "other than the plaintext",
+		list("Key: BYTES\n"):                            "other than the plaintext",
 		clean + clean:                                   "--traces 0:3",
 		clean[33:]:                                      "has 2 entries",
 		"plaintext\n":                                   "has no plaintext",
@@ -103,7 +106,8 @@ func TestCSVAsPeopleSaveIt(t *testing.T) {
 	for _, text := range []string{
 		cleanCSV, strings.TrimSpace(cleanCSV), "\ufeff" + replace("\n", "\r\n"), replace("\n", "\r"), utf16(t, replace(",", "\t")),
 		replace(",", ";", ".", ",", "Channel", "Kanal", "us", "µs"), replace("us", "\xb5s"), replace(",", "\t", ".", ",", "-", "−"),
-		replace(",", " , "), replace(",", "|"), replace("\n", ",,\n,,,,\n"), "Bench 2, 1 March (draft)\n\n" + cleanCSV,
+		replace(",", ";", "1250.0", "1,250.0"), replace(",", ";", "1250.0", "1.250,0", ".", ","), replace("1250.0", "1\u00a0250.0"),
+		replace("(us)", "(мкс)", "(mV)", "（мВ）"), replace(",", " , "), replace(",", "|"), replace("\n", ",,\n,,,,\n"), "Bench 2, 1 March (draft)\n\n" + cleanCSV,
 		`"` + replace(",", `","`, ".", ",", "\n", "\"\n\"") + `"`, replace("1250.0", "1,25E+03", ",", ";", ".", ","),
 		"Time (us),Channel A (V),Channel B (mV)" + cleanCSV[strings.Index(cleanCSV, "\n\n"):], "," + replace("\n", "\n,"),
 	} {

@@ -57,16 +57,17 @@ func readinessOf(d *tracefile.Description) []readiness {
 		return readiness{command, append([]string{}, slices.Concat(lacks...)...)}
 	}
 	plaintexts := lack(d.Plaintext == tracefile.Absent, "plaintexts (--plaintext)")
-	key := lack(d.Key == tracefile.Absent, "the key (--key or --keys)")
+	key := lack(d.Key == tracefile.Absent, "the key (--key, --keys)")
 	oneKey := lack(d.Key == tracefile.Varies, "one key for all traces")
 	varied := lack(d.Plaintext == tracefile.Constant && d.Key != tracefile.Varies, "plaintexts that vary")
 	groups := lack(d.Fixed == nil || *d.Fixed == 0 || *d.Fixed == d.Traces, "a fixed and a random group (group.npy)")
 	return []readiness{
-		need("analyze snr", plaintexts, varied, key),
+		need("analyze snr, advmask, gradvis", plaintexts, varied, key),
+		need("the same with --model id", plaintexts, varied),
 		need("analyze ttest", groups),
 		need("analyze cpa", plaintexts, varied, oneKey),
 		need("analyze cpa --round last", lack(d.Ciphertext == tracefile.Absent, "ciphertexts (--ciphertext)"), varied, oneKey),
-		need("analyze pairs, advmask, gradvis, onepixel", plaintexts, varied, key),
+		need("analyze pairs", plaintexts, varied, key),
 		need("attack", plaintexts, varied, oneKey),
 	}
 }
