@@ -34,17 +34,16 @@ func (a *array) readRows(first, n int, dst []byte) error {
 	return a.read(window{first, n, 0, a.cols}, dst)
 }
 
-// readAs fills dst with a window of a, converted to T.
-func readAs[T number](a *array, w window, dst []T) error {
-	step := max(1, pieceBytes/(w.cols*a.size))
-	raw := aligned(min(step, w.rows) * w.cols * a.size)
-	for at := 0; at < w.rows; at += step {
-		n := min(step, w.rows-at)
-		piece := raw[:n*w.cols*a.size]
-		if err := a.read(window{w.row + at, n, w.col, w.cols}, piece); err != nil {
-			return err
-		}
-		decode(dst[at*w.cols:], a.dtype, piece)
+// readAs fills dst, which is the size of a window of a, with it. T must be at least as wide as a's numbers.
+// They are read into the end of dst and widened forwards, so that none is overwritten before its turn.
+func readAs[T int16 | float64](a *array, w window, dst []T) error {
+	memory := bytesOf(dst)
+	raw := memory[len(memory)-len(dst)*a.size:]
+	if err := a.read(w, raw); err != nil {
+		return err
+	}
+	if a.dtype != (dtype{'i', 2}) && a.dtype != (dtype{'f', 8}) || len(raw) < len(memory) {
+		decode(dst, a.dtype, raw)
 	}
 	return nil
 }

@@ -72,8 +72,8 @@ func (r *reader) openArrays(t *tree, file string) (*File, error) {
 		return nil, err
 	}
 	f := newFile("NumPy arrays", traces)
-	if file == tracesFile && t.has(manifestFile) {
-		if err := f.applyManifest(t); err != nil {
+	if file == tracesFile && (t.has(manifestFile) || r.segments) {
+		if err := f.applyManifest(t, r.segments); err != nil {
 			return nil, err
 		}
 	}

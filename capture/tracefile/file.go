@@ -133,18 +133,10 @@ func (f *File) Read(first, n int, into *capture.Batch) error {
 		return err
 	}
 	all := window{first, n, 0, f.traces.cols}
-	var err error
-	switch {
-	case f.traces.dtype == dtype{'i', 2}:
-		return f.traces.read(all, bytesOf(into.Codes))
-	case !into.Float:
+	if !into.Float {
 		return readAs(f.traces, all, into.Codes)
-	case f.traces.dtype == dtype{'f', 8}:
-		err = f.traces.read(all, bytesOf(into.Values))
-	default:
-		err = readAs(f.traces, all, into.Values)
 	}
-	if err != nil {
+	if err := readAs(f.traces, all, into.Values); err != nil {
 		return err
 	}
 	return f.checkValues(first, into)

@@ -186,6 +186,22 @@ func TestEveryTruncationIsRefused(t *testing.T) {
 	}
 }
 
+func TestASETThatWasEditedByHandOpens(t *testing.T) {
+	b := example(4, 6)
+	clear(b.Flags)
+	b.HasGroup, b.HasCopy, b.HasCiphertext = false, false, false
+	dir := written(t, b)
+	testenv.Python(t, `
+import os, sys, numpy as np
+os.chdir(sys.argv[1])
+os.remove('key.npy')
+np.save('traces', np.load('traces.npy')[:3, ::2])
+np.save('plaintext', np.load('plaintext.npy')[:3])`, dir)
+	if f := open(t, dir, Options{}); f.Len() != 3 || f.Shape() != (capture.Layout{Samples: 3, HasPlaintext: true}) || len(f.Notes) != 1 {
+		t.Errorf("%d traces of %+v, with notes %q", f.Len(), f.Shape(), f.Notes)
+	}
+}
+
 func TestAFileThatShrinksIsNoShortRead(t *testing.T) {
 	dir := written(t, example(3, 4))
 	f := open(t, dir, Options{})

@@ -96,8 +96,9 @@ func Open(path string, o Options) (*File, error) {
 // reader is the state of one Open.
 type reader struct {
 	Options
-	npy     *npyParser
-	closers []io.Closer
+	npy      *npyParser
+	segments bool // the set is a folder of them
+	closers  []io.Closer
 }
 
 func (r *reader) open(path string) (*File, error) {

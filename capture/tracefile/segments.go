@@ -73,8 +73,9 @@ func parseManifest(b blob) (*Manifest, error) {
 	return &m, nil
 }
 
-// applyManifest takes the scale from set.json, which must agree with the arrays.
-func (f *File) applyManifest(t *tree) error {
+// applyManifest takes the scale from set.json. People edit the arrays of a lone SET, and
+// those are then believed; a segment among others must be as it was written.
+func (f *File) applyManifest(t *tree, segment bool) error {
 	b, err := t.blob(manifestFile)
 	if err != nil {
 		return err
@@ -83,16 +84,15 @@ func (f *File) applyManifest(t *tree) error {
 	if err != nil {
 		return err
 	}
-	if m.Traces != f.Len() || m.Samples != f.traces.cols {
-		return fmt.Errorf("%s counts %d traces of %d samples and %s has %d of %d: if you changed the arrays, remove %s",
-			b.name, m.Traces, m.Samples, tracesFile, f.Len(), f.traces.cols, manifestFile)
+	missing := slices.ContainsFunc(m.Arrays, func(a ManifestArray) bool { return !t.has(a.File) })
+	switch {
+	case segment && (missing || m.Traces != f.Len() || m.Samples != f.traces.cols):
+		return fmt.Errorf("%s is not as its %s describes it: leakloop verify says more", t.name, manifestFile)
+	case m.Samples != f.traces.cols:
+		f.Notes = append(f.Notes, fmt.Sprintf("%s is about traces of %d samples, so its sample rate is not used", b.name, m.Samples))
+	default:
+		f.Format, f.scale = "leakloop SET", m.Scale
 	}
-	for _, a := range m.Arrays {
-		if !t.has(a.File) {
-			return fmt.Errorf("%s lists %s, which is missing: restore it, or remove %s", b.name, printable(a.File), manifestFile)
-		}
-	}
-	f.Format, f.scale = "leakloop SET", m.Scale
 	return nil
 }
 
@@ -155,6 +155,7 @@ func (r *reader) openSegments(dir string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.segments = true
 	var parts []*File
 	for i := range count {
 		t, err := folderTree(SegmentPath(dir, i))

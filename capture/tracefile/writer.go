@@ -92,6 +92,7 @@ type Writer struct {
 	layout       capture.Layout
 	arrays       []*npyWriter
 	traces       int
+	clipped      bool // any of them
 }
 
 // npyWriter is a .npy file whose header is written last, when the rows are counted.
@@ -175,6 +176,7 @@ func (w *Writer) Append(b *capture.Batch) error {
 	for i, a := range w.arrays {
 		rows[i] = batchBytes(b, a.name)
 	}
+	w.clipped = w.clipped || b.Tally().Clipped > 0
 	return w.put(b.Len(), rows)
 }
 
@@ -192,7 +194,15 @@ func (w *Writer) put(n int, rows [][]byte) error {
 
 // Commit lands the folder. The tally, which may be nil, is recorded in its set.json.
 func (w *Writer) Commit(tally *capture.Tally) error {
-	if err := w.land(tally); err != nil {
+	var err error
+	if tally == nil && !w.clipped { // only segments all have the same files
+		last := w.arrays[len(w.arrays)-1].file
+		w.arrays, err = w.arrays[:len(w.arrays)-1], errors.Join(last.Close(), os.Remove(last.Name()))
+	}
+	if err == nil {
+		err = w.land(tally)
+	}
+	if err != nil {
 		return fmt.Errorf("write %s: %w", w.dir, err)
 	}
 	return nil
