@@ -37,6 +37,8 @@ type Request struct {
 	Bytes     []int
 	Attackers []Name
 	Seed      capture.Seed
+	// Raw keeps every attacker from realigning, as in the noise paper. It is never right for a verdict.
+	Raw bool
 	// Progress, if set, is called as each attacker starts and ends, on the caller's goroutine.
 	Progress func(Progress)
 }
@@ -81,6 +83,10 @@ func attackers() []attacker {
 		{CPA, false, (*panel).cpa},
 		{Window, false, (*panel).window},
 		{Realign, false, (*panel).realign},
+		{Template, true, (*panel).template},
+		{QDA, true, (*panel).qda},
+		{MLP, true, (*panel).mlp},
+		{CNN, true, (*panel).cnn},
 		{Oracle, false, (*panel).oracle},
 	}
 }
@@ -110,7 +116,8 @@ func (n Name) Profiled() bool {
 	return a.profiled
 }
 
-// panel is what the attackers know, and the work that they share. It has no key of the attack set.
+// panel is what the attackers know, and the work that they share. It has no key of the
+// attack set. The profiling set has the attack set's centre, so that their values compare.
 type panel struct {
 	attack, profile, aligned *traces
 	positions                []int
@@ -121,6 +128,7 @@ type panel struct {
 	// These are set by align. Where nothing needed moving they are attack and profile themselves.
 	realigned, realignedProfile *traces
 	alignment                   align.Method
+	leaks                       [][]*leak // set by study
 }
 
 // align learns an alignment from the attack set and applies it to both sets, once.
@@ -136,13 +144,12 @@ func (p *panel) align(ctx context.Context) error {
 	if p.alignment == align.None {
 		return nil
 	}
-	if p.profile != nil {
-		if p.realignedProfile, err = p.profile.through(ctx, aligner.Apply(p.profile.Set)); err != nil {
-			return err
-		}
+	if p.realigned, err = p.attack.through(ctx, aligner.Apply(p.attack.Set)); err != nil || p.profile == nil {
+		return err
 	}
-	p.realigned, err = p.attack.through(ctx, aligner.Apply(p.attack.Set))
-	return err
+	p.realignedProfile = new(*p.profile)
+	p.realignedProfile.Set, p.realignedProfile.centre = aligner.Apply(p.profile.Set), p.realigned.centre
+	return nil
 }
 
 // noteAlignment returns variants with the alignment in their names.
@@ -262,6 +269,10 @@ func newPanel(ctx context.Context, req Request, chosen []attacker) (p *panel, er
 		if p.profile.overlaps(p.attack) {
 			return nil, capture.BadInput(errors.New("the profiling set holds traces of the attacked set: profile on other traces"))
 		}
+		p.profile.centre = p.attack.centre
+	}
+	if req.Raw {
+		p.realigned, p.realignedProfile, p.alignment = p.attack, p.profile, align.None
 	}
 	return p, nil
 }

@@ -151,6 +151,22 @@ func (s *Scores) belief(position int) (p [256]float64) {
 	return p
 }
 
+// favourite returns the best guess at a byte and its probability, to within 1%.
+func (s *Scores) favourite(position int) (guess byte, p float64) {
+	row, total := &s[position], 0.0
+	for g, score := range row {
+		if score > row[guess] {
+			guess = byte(g)
+		}
+	}
+	for _, score := range row {
+		if score > row[guess]-10 {
+			total += math.Exp(score - row[guess])
+		}
+	}
+	return guess, 1 / total
+}
+
 // entropy returns the Shannon entropy of the belief in the whole key, in bits.
 func (s *Scores) entropy() (bits float64) {
 	for position := range s {
