@@ -124,8 +124,12 @@ func fitComponents(l *leak, training, heldOut gaussian) (best []component) {
 		whitened.SetRow(i, f.forward(whitened.RawRowView(i)))
 	}
 
-	most := math.Inf(-1)
-	for _, features := range slices.Compact([]int{1, l.weights, len(l.features)}) {
+	most := 0.0
+	choices := slices.Compact([]int{1, l.weights, len(l.features)})
+	if !l.found {
+		choices = choices[:1]
+	}
+	for _, features := range choices {
 		for limit := 4; limit < 2*observed || limit == 4; limit *= 2 {
 			used := min(limit, observed)
 			if limit > 4 && float64(2*(used+features)) > training.n {
@@ -140,15 +144,20 @@ func fitComponents(l *leak, training, heldOut gaussian) (best []component) {
 			svd.VTo(&right)
 			var components []component
 			information := 0.0
-			for d := range min(used, features, mostComponents) {
+			// Unrelated values give canonical correlations up to about this. A false component does harm:
+			// under the one attacked key, the text's own leak passes for a leak of text xor key.
+			chance := (math.Sqrt(float64(used)) + math.Sqrt(float64(features)) + 1.5) / math.Sqrt(training.n)
+			for d, r := range svd.Values(nil)[:min(used, features, mostComponents)] {
+				if r < chance && (d > 0 || best != nil) {
+					break
+				}
 				a, b := x.backward(mat.Col(nil, d, &left)), f.backward(mat.Col(nil, d, &right))
-				c, nats := calibrate(l, a, b, training, heldOut)
-				// Chance gives a held-out correlation whose square is 1/n.
-				if d == 0 || nats > 3/heldOut.n {
-					components, information = append(components, c), information+nats-1/heldOut.n
+				if c, nats := calibrate(l, a, b, training, heldOut); d == 0 || nats > 2/heldOut.n {
+					components, information = append(components, c), information+nats
 				}
 			}
-			if information > most {
+			// A larger model has to be clearly better.
+			if best == nil || information > 1.02*most+1/heldOut.n {
 				best, most = components, information
 			}
 		}
@@ -161,7 +170,11 @@ func calibrate(l *leak, a, b []float64, training, heldOut gaussian) (component, 
 	observed := len(training.mean) - len(l.features)
 	spreadA := math.Sqrt(max(heldOut.between(0, a, 0, a), 1e-12))
 	spreadB := math.Sqrt(max(heldOut.between(observed, b, observed, b), 1e-12))
-	r := min(max(heldOut.between(observed, b, 0, a)/(spreadA*spreadB), 0.02), 0.995)
+	r := min(heldOut.between(observed, b, 0, a)/(spreadA*spreadB), 0.995)
+	if !l.found {
+		r -= 1 / math.Sqrt(heldOut.n) // it is likelier than not that nothing is there
+	}
+	r = max(r, 0.01)
 	noise := math.Sqrt(1 - r*r)
 	floats.Scale(1/(spreadA*noise), a)
 	floats.Scale(r/(spreadB*noise), b)

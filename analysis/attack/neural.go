@@ -55,12 +55,13 @@ func (p *panel) cnn(ctx context.Context) ([]variant, error) {
 // trainPanelNetwork trains with AdamW until the held-out loss stops falling, halves the rate,
 // goes on from the best weights so far, and stops at the third such stall.
 func trainPanelNetwork(layers ...nn.Layer) func(context.Context, examples, examples, capture.Seed) (func([]float32) []float32, error) {
-	const batch, mostEpochs, patience, stalls = 64, 100, 3, 3
+	const batch, mostEpochs, stalls = 64, 150, 3
 	return func(ctx context.Context, training, heldOut examples, seed capture.Seed) (func([]float32) []float32, error) {
 		net := nn.New(nn.Config{Inputs: training.width, Batch: batch, Seed: seed}, append(slices.Clone(layers), nn.Dense(training.heads*weightClasses))...)
 		// The outputs are log-likelihoods: the known share of each weight is added before the softmax.
 		priors := logPriors(byteTable(func(x byte) byte { return byte(weight(x)) }), weightClasses)
 		t := trainer{net, nn.NewAdam(len(net.Weights), 4e-3, 0.3), batch, priors, seed.Derive("order", 0).Rand()}
+		patience := max(3, 64*batch/training.len()) // epochs, of 64 steps in all at least
 		best, least := slices.Clone(net.State), math.Inf(1)
 		for epoch, waited, stalled := 0, 0, 0; epoch < mostEpochs && stalled < stalls; epoch++ {
 			if err := t.epoch(ctx, training); err != nil {

@@ -1,0 +1,174 @@
+package attack
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/capture"
+)
+
+// withShuffledLabels returns a profiling set in which each trace has another's labels.
+func withShuffledLabels(b *capture.Batch) *capture.Batch {
+	shuffled := *b
+	shuffled.Plaintext, shuffled.Key = nil, nil
+	for _, i := range capture.Seed(9).Rand().Perm(b.Len()) {
+		shuffled.Plaintext, shuffled.Key = append(shuffled.Plaintext, b.Plaintext[i]), append(shuffled.Key, b.Key[i])
+	}
+	return &shuffled
+}
+
+// idealCount is the median count of a maximum-likelihood attacker that knows the device of firstRound.
+func idealCount(b *capture.Batch, size int) int {
+	var counts []int
+	for first := 0; first+size <= b.Len(); first += size {
+		var s Scores
+		found := slices.Repeat([]int{never}, 16)
+		for n := 1; n <= size; n++ {
+			for i := range s {
+				for guess := range s[i] {
+					r := float64(b.Trace(first + n - 1)[20+10*i]-1000)/16 + float64(weight(aes.Sbox(b.Plaintext[first+n-1][i]^byte(guess))))
+					s[i][guess] -= r * r
+				}
+				if s.Rank(i, testKey()[i]) > 0 {
+					found[i] = never
+				} else {
+					found[i] = min(found[i], n)
+				}
+			}
+		}
+		counts = append(counts, found...)
+	}
+	return median(counts)
+}
+
+func TestTemplatesComeCloseToTheIdealAttacker(t *testing.T) {
+	req := firstRound(2).request(1000, 1500, 1, Template, QDA)
+	ideal := idealCount(req.Set.(*capture.Batch), 100)
+	for _, r := range run(t, req) {
+		o := r.Outcome
+		if float64(r.median()) > 1.25*float64(ideal) || float64(r.median()) < 0.8*float64(ideal) || r.Guess != *testKey() {
+			t.Errorf("%s needs %d traces, and the ideal attacker %d", o.Attacker, r.median(), ideal)
+		}
+		// Always saying 4 is right 27% of the time, and the noise allows about 31%.
+		if math.Abs(*o.Accuracy-0.31) > 0.03 || len(o.Learning) != 3 || o.Learning[0].Profiling != 375 || o.Improving {
+			t.Errorf("%s: accuracy %.3f, learning %+v, improving %v", o.Attacker, *o.Accuracy, o.Learning, o.Improving)
+		}
+	}
+}
+
+func TestTemplateUsesEveryKindOfLeak(t *testing.T) {
+	with := func(more func(e *encryption, i int) byte) int {
+		d := device{200, 2, func(e *encryption, put func(int, byte)) {
+			for i := range 16 {
+				put(20+10*i, e.sboxOut(i))
+				put(25+10*i, more(e, i))
+			}
+		}}
+		return run(t, d.request(300, 1000, 2, Template))[0].median()
+	}
+	alone := with(func(*encryption, int) byte { return 0 })
+	for name, more := range map[string]func(e *encryption, i int) byte{
+		"key addition":   func(e *encryption, i int) byte { return e.plaintext[i] ^ e.key[i] },
+		"bus transition": func(e *encryption, i int) byte { return e.sboxOut(i) ^ 0x5a },
+		"MixColumns": func(e *encryption, i int) byte {
+			return e.sboxOut(aes.ShiftRowsSource(i)) ^ e.sboxOut(aes.ShiftRowsSource(i&12|(i+1)&3))
+		},
+	} {
+		if got := with(more); float64(got) > 0.85*float64(alone) {
+			t.Errorf("with %s: %d traces, and %d without", name, got, alone)
+		}
+	}
+}
+
+// The key byte shares its sample with another, whose share is the same in every attacked trace.
+func TestKeyWeightsHelpAndNeverMislead(t *testing.T) {
+	d := device{200, 0.3, func(e *encryption, put func(int, byte)) {
+		for i := range 16 {
+			put(10*i, e.key[i])
+			put(10*i, e.key[(i+1)%16]&3)
+		}
+	}}
+	if o := run(t, d.request(300, 1000, 3, Template))[0].Outcome; o.EntropyBits > 118 || o.Disclosure.MedianByte != nil {
+		t.Errorf("weights alone leave %.0f bits", o.EntropyBits)
+	}
+	keys := d.leak
+	d.leak = func(e *encryption, put func(int, byte)) {
+		keys(e, put)
+		for i := range 16 {
+			put(10*i+5, e.sboxOut(i))
+			for range 8 {
+				put(10*i+5, byte(e.random(256)))
+			}
+		}
+	}
+	if r := run(t, d.request(600, 1000, 3, Template))[0]; r.Guess != *testKey() {
+		t.Errorf("a weak S-box leak was drowned: %.0f bits left", r.Outcome.EntropyBits)
+	}
+}
+
+func TestTooFewProfilingTracesAreFlagged(t *testing.T) {
+	if o := run(t, firstRound(4).request(600, 300, 4, Template))[0].Outcome; !o.Improving {
+		t.Errorf("not flagged: %+v", o.Learning)
+	}
+}
+
+func TestWholeTraceNetworks(t *testing.T) {
+	d := firstRound(0.5)
+	profile, set := d.capture(2000, capture.RandomKeys, 5), d.capture(400, 0, 5)
+	for _, kind := range []Name{MLP, CNN} {
+		training := PaperTraining(kind, aes.Weight)
+		training.Rate, training.Batch, training.Epochs, training.Hidden = 2e-3, 64, 8, []int{16}
+		training.Filters, training.Pool = training.Filters[:len(training.Filters)/3], 2
+		net, err := TrainNetwork(t.Context(), profile, training, 1)
+		if err != nil {
+			t.Fatal(err)
+		}
+		o, err := net.Attack(t.Context(), set, *testKey())
+		if err != nil || o.Attacker != kind || count(o.Disclosure.MedianByte) > 50 {
+			t.Errorf("%s: %d traces (%v)", kind, count(o.Disclosure.MedianByte), err)
+		}
+		total := 0.0
+		for _, l := range net.Predict(nil, make([]float32, 100*d.samples)) {
+			total += math.Exp(float64(l))
+		}
+		if math.Abs(total-100) > 0.1 {
+			t.Errorf("%s: the probabilities of 100 traces add up to %g", kind, total)
+		}
+	}
+}
+
+func TestBadProfilingSetsAreRefused(t *testing.T) {
+	for want, spoil := range map[string]func(*Request){
+		"needs a profiling set": func(r *Request) { r.Profile = nil },
+		"one window":            func(r *Request) { r.Profile = capture.Crop(r.Profile, 0, 100) },
+		"at least 40":           func(r *Request) { r.Profile = capture.Subset(r.Profile, 0, 39) },
+		"needs the key":         func(r *Request) { r.Profile = blind{r.Profile} },
+		"other traces":          func(r *Request) { r.Profile = capture.Subset(r.Set, 5, 50) },
+	} {
+		req := firstRound(1).request(50, 50, 6, Template)
+		spoil(&req)
+		if _, err := Run(t.Context(), req); !errors.Is(err, capture.ErrInput) || !strings.Contains(err.Error(), want) {
+			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}
+
+func TestProfiledAttackersFailWithShuffledLabels(t *testing.T) {
+	req := firstRound(1).request(200, 600, 7, Template, QDA, MLP, CNN)
+	req.Bytes = []int{1, 2, 3}
+	for _, r := range run(t, req) {
+		if r.median() > 50 {
+			t.Errorf("%s needs %d traces", r.Outcome.Attacker, r.median())
+		}
+	}
+	req.Profile = withShuffledLabels(req.Profile.(*capture.Batch))
+	for _, r := range run(t, req) {
+		if r.median() != never {
+			t.Errorf("%s succeeds on shuffled labels", r.Outcome.Attacker)
+		}
+	}
+}
