@@ -2,9 +2,11 @@ package align_test
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/leakloop/leakloop/analysis/align"
+	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/capture/tracefile"
 	"github.com/leakloop/leakloop/internal/testenv"
@@ -26,6 +28,32 @@ func fit(t *testing.T, set capture.Set, want align.Method) *capture.Batch {
 		t.Fatalf("want %s alignment, got %s (%v)", want, a.Method(), err)
 	}
 	return readAll(t, a.Apply(set))
+}
+
+func TestRealJitterFallsOnlyAfterAlignment(t *testing.T) {
+	set, err := tracefile.Open(testenv.Shared(t, "traces/stm32f3-jitter/jittertime.cwp"), tracefile.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer set.Close()
+	found := func(b *capture.Batch) (bytes int) {
+		cpa := stats.NewCPA(b.Layout, stats.CPAOptions{})
+		cpa.Add(b)
+		for _, rank := range cpa.Scores().Ranks(b.Key[0]) {
+			if rank == 0 {
+				bytes++
+			}
+		}
+		return bytes
+	}
+	static, err := align.Static(t.Context(), set)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := []int{found(readAll(t, set)), found(readAll(t, static)), found(fit(t, set, align.Shift))}
+	if !slices.Equal(got, []int{0, 16, 16}) {
+		t.Errorf("bytes found plain, after Static and after Fit: %v", got)
+	}
 }
 
 func TestRealAlignedTracesAreLeftAlone(t *testing.T) {

@@ -90,6 +90,10 @@ func (p *panel) classifier(ctx context.Context, l learner, leaks []*leak, diviso
 		}
 		err = parallel(ctx, len(inputs), func(i int) error {
 			leak := leaks[first+i]
+			if leak.lost(divisor) {
+				c.logs[first+i] = make([]float32, p.attack.Len()*len(heads)*weightClasses)
+				return nil
+			}
 			all := examples{rows: profile[i], width: len(inputs[i]), heads: len(heads)}
 			for _, x := range leak.labels {
 				for _, h := range heads {

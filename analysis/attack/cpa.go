@@ -239,14 +239,22 @@ func (p *panel) register(ctx context.Context, t *traces) (variant, error) {
 
 // aimed correlates any target with the width values that each trace has for the i-th byte.
 func aimed(t *traces, target stats.Target, positions []int, width int, values func(trace, i int) []float32) variant {
-	labels := &capture.Batch{Plaintext: t.plaintext, Ciphertext: t.ciphertext}
-	return variant{name: roundName(target.LastRound), lastRound: target.LastRound, open: func() scorer {
-		predicted := new(table)
-		return newCorrelator(positions, width, func(trace, i int) (*table, []float32) {
-			for guess := range predicted {
-				predicted[guess] = float32(target.Predict(labels, trace, positions[i], byte(guess))) - 4
+	text, probe := t.text(target.LastRound), capture.NewBatch(capture.Layout{}, 1)
+	predicted := byText(tabulate(func(x byte) float32 { return float32(target.Predict(probe, 0, 0, x)) - 4 }))
+	predict := func(trace, position int, _ *table) *table { return &predicted[text[trace][position]] }
+	if target.LastRound && target.Distance {
+		predict = func(trace, position int, scratch *table) *table {
+			own, replacing := text[trace][position], text[trace][aes.ShiftRowsSource(position)]
+			for guess := range scratch {
+				scratch[guess] = weight(aes.InvSbox(own^byte(guess))^replacing) - 4
 			}
-			return predicted, values(trace, i)
+			return scratch
+		}
+	}
+	return variant{name: roundName(target.LastRound), lastRound: target.LastRound, open: func() scorer {
+		scratch := new(table)
+		return newCorrelator(positions, width, func(trace, i int) (*table, []float32) {
+			return predict(trace, positions[i], scratch), values(trace, i)
 		})
 	}}
 }

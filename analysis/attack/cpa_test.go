@@ -158,3 +158,22 @@ func TestBadRequestsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+// In the long window the mask is out of reach of the near pairs, and only its variance gives it away.
+func TestSecondOrderBreaksMasking(t *testing.T) {
+	for _, samples := range []int{100, 700} {
+		d := device{samples, 0.5, func(e *encryption, put func(int, byte)) {
+			mask := byte(e.random(256))
+			put(3, mask)
+			put(3, mask)
+			for i := range 16 {
+				put(samples-2-2*i, e.sboxOut(i)^mask)
+			}
+		}}
+		req := d.request(1200, 0, 7, CPA, SecondOrder)
+		req.Bytes = []int{0, 7, 15}
+		if r := run(t, req); r[0].median() != never || r[1].median() > 300 {
+			t.Errorf("%d samples: cpa needs %d traces and cpa2 %d", samples, r[0].median(), r[1].median())
+		}
+	}
+}

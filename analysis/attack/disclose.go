@@ -308,7 +308,7 @@ func (j *judge) ranks(ctx context.Context, m *measurement) (points []RankPoint, 
 }
 
 // learn adds the counts after a quarter and a half of the profiling traces. The attacker is still
-// improving if the second half cut its count by a fifth or, where it fails, the key's rank by 4 bits.
+// improving if the second half cut its count by a fifth, or the key's rank by more than chance does.
 func (j *judge) learn(ctx context.Context, best *measurement, o *Outcome) error {
 	if best.retrain == nil {
 		return nil
@@ -326,10 +326,8 @@ func (j *judge) learn(ctx context.Context, best *measurement, o *Outcome) error 
 		o.Learning = append(o.Learning, LearningPoint{v.profiling, orNil(half.middle().count())})
 	}
 	o.Learning = append(o.Learning, LearningPoint{best.profiling, o.Disclosure.MedianByte})
-	if full, before := best.middle().count(), half.middle().count(); full != never {
-		o.Improving = before > full+1 && 5*full <= 4*before
-	} else {
-		o.Improving = j.keyBits(best) <= j.keyBits(half)-4
-	}
+	full, before := best.middle().count(), half.middle().count()
+	o.Improving = full != never && before > full+1 && 5*full <= 4*before ||
+		j.keyBits(best) <= j.keyBits(half)-12 && j.keyBits(best) < 112
 	return nil
 }

@@ -43,7 +43,12 @@ type leak struct {
 	// The samples that matter most come first. Found says that some are beyond chance.
 	samples, primarySamples, peaks []int
 	found                          bool
+	margin                         float32 // the best strength, as a multiple of the threshold
 }
+
+// lost reports whether 1/divisor of the profiling traces would have been too few to find the leak.
+// Smaller profiles use the samples that the whole one found, and would look too good without this.
+func (l *leak) lost(divisor int) bool { return divisor > 1 && l.margin < float32(divisor) }
 
 func (l *leak) position() int { return l.terms[0].position }
 
@@ -217,7 +222,7 @@ func (p *panel) locate(ctx context.Context, profile *traces, leaks []*leak) erro
 	threshold := float32(2 * math.Log(float64(width)))
 	for _, l := range leaks {
 		strength := l.strength[:width]
-		l.found = slices.Max(strength) > threshold+10
+		l.found, l.margin = slices.Max(strength) > threshold+10, slices.Max(strength)/max(threshold, 1)
 		if l.kind == byteLeak {
 			l.samples = withContext(strength, threshold, cycle, 128)
 			l.primarySamples = withContext(l.primary[:width], threshold, cycle, 32)

@@ -83,6 +83,7 @@ func attackers() []attacker {
 		{CPA, false, (*panel).cpa},
 		{Window, false, (*panel).window},
 		{Realign, false, (*panel).realign},
+		{SecondOrder, false, (*panel).secondOrder},
 		{Template, true, (*panel).template},
 		{QDA, true, (*panel).qda},
 		{MLP, true, (*panel).mlp},

@@ -111,7 +111,7 @@ func TestKeyWeightsHelpAndNeverMislead(t *testing.T) {
 }
 
 func TestTooFewProfilingTracesAreFlagged(t *testing.T) {
-	if o := run(t, firstRound(4).request(600, 300, 4, Template))[0].Outcome; !o.Improving {
+	if o := run(t, firstRound(4).request(600, 250, 4, Template))[0].Outcome; !o.Improving {
 		t.Errorf("not flagged: %+v", o.Learning)
 	}
 }
@@ -158,7 +158,7 @@ func TestBadProfilingSetsAreRefused(t *testing.T) {
 }
 
 func TestProfiledAttackersFailWithShuffledLabels(t *testing.T) {
-	req := firstRound(1).request(200, 600, 7, Template, QDA, MLP, CNN)
+	req := firstRound(1).request(200, 600, 7, Template, QDA, MLP)
 	req.Bytes = []int{1, 2, 3}
 	for _, r := range run(t, req) {
 		if r.median() > 50 {

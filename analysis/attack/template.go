@@ -34,7 +34,10 @@ func (p *panel) template(ctx context.Context) ([]variant, error) {
 		err = parallel(ctx, len(leaks), func(i int) error {
 			for size := range sizes {
 				training, heldOut := pool(profiles[i][0][:size+1]...), pool(profiles[i][1][:size+1]...)
-				sizes[size][i] = &fitted{leak: leaks[i], components: fitComponents(leaks[i], training, heldOut)}
+				sizes[size][i] = &fitted{leak: leaks[i]}
+				if !leaks[i].lost(4 >> size) {
+					sizes[size][i].components = fitComponents(leaks[i], training, heldOut)
+				}
 			}
 			return nil
 		})
