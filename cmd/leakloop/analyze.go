@@ -114,21 +114,28 @@ func (a *analysis) readFlags() (err error) {
 	if !(a.query.Alpha >= 1e-100 && a.query.Alpha < 1) {
 		return fmt.Errorf("--alpha %v: give a chance between 0 and 1, such as 0.01", a.query.Alpha)
 	}
-	// An analysis may take minutes, so a mistyped folder is refused before it.
-	for _, path := range []string{a.curvePath, a.plotPath} {
-		if path == "" {
-			continue
-		}
+	if a.curvePath != "" || a.plotPath != "" {
 		a.query.Curves = a.collect
-		if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
-			return fmt.Errorf("cannot write %s: there is no folder %s", path, filepath.Dir(path))
-		}
-		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-			return fmt.Errorf("cannot write %s: it is not a plain file", path)
-		}
+	}
+	if err := errors.Join(checkOutput(a.curvePath), checkOutput(a.plotPath)); err != nil {
+		return err
 	}
 	a.query.Model, err = aes.ParseModel(a.model)
 	return err
+}
+
+// checkOutput refuses a mistyped path, if one is given, before work that may take minutes.
+func checkOutput(path string) error {
+	if path == "" {
+		return nil
+	}
+	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+		return fmt.Errorf("cannot write %s: there is no folder %s", path, filepath.Dir(path))
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("cannot write %s: it is not a plain file", path)
+	}
+	return nil
 }
 
 // open opens the file at path and prepares a.set from it.

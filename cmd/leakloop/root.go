@@ -15,6 +15,7 @@ func rootCommand(c *console) *cobra.Command {
 	root.AddCommand(infoCommand(c), convertCommand(c), verifyCommand(c))
 	root.AddCommand(reportCommand(c))
 	root.AddCommand(analyzeCommand(c))
+	root.AddCommand(attackCommand(c))
 	root.AddCommand(synthCommand(c))
 	return root
 }
