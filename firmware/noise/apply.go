@@ -204,7 +204,7 @@ func (w *writer) copy(f *function, k int, before map[int][]Insertion) {
 		if s.kind != isInstruction {
 			if wide[i] {
 				w.line(s.widened("")[0])
-			} else if !s.unwinds() && !s.constant {
+			} else if !s.constant {
 				w.line(s.String())
 			}
 			continue

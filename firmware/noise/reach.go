@@ -36,16 +36,10 @@ func dataBytes(s statement) int {
 	case ".syntax", ".thumb", ".code", ".ltorg", ".pool", ".global", ".globl":
 		return 0
 	}
-	if s.unwinds() || s.constant {
+	if s.constant {
 		return 0
 	}
 	return -1
-}
-
-// unwinds reports whether s describes stack frames, which copies go without.
-func (s statement) unwinds() bool {
-	return s.kind == isDirective && (strings.HasPrefix(s.op, ".cfi_") ||
-		strings.Contains(" .fnstart .fnend .cantunwind .save .pad .setfp ", " "+s.op+" "))
 }
 
 // literal splits a load from a label, a load of =value, or an adr into its parts.

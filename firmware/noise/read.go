@@ -149,7 +149,7 @@ func withoutDebugInfo(statements []statement) []statement {
 				file = files[number]
 				line, _ = strconv.Atoi(fields[1])
 			}
-		case !debugging && !strings.HasPrefix(s.op, ".cfi_"):
+		case !debugging:
 			if file != "" {
 				s.file, s.line = file, line
 			}
@@ -186,8 +186,11 @@ func read(f File, include Include) ([]statement, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A line table in hand-written assembly would clash with the one that is written here.
-	statements = slices.DeleteFunc(statements, func(s statement) bool { return s.op == ".loc" || s.op == ".file" && !f.Compiled })
+	// Line and unwinding tables would not hold for the copies. The writer makes a line table of its own.
+	statements = slices.DeleteFunc(statements, func(s statement) bool {
+		return s.kind == isDirective && (strings.HasPrefix(s.op, ".cfi_") ||
+			strings.Contains(" .loc .file .fnstart .fnend .cantunwind .save .vsave .pad .setfp .movsp ", " "+s.op+" "))
+	})
 	if end := slices.IndexFunc(statements, func(s statement) bool { return s.op == ".end" && s.kind == isDirective }); end >= 0 {
 		statements = statements[:end]
 	}
