@@ -5,8 +5,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -20,32 +18,50 @@ import (
 	"github.com/leakloop/leakloop/internal/testenv"
 )
 
-// unicornWithHooks prints the instructions a second of a small leakage simulator: one sample
-// for each instruction, raised by the weight of and the change in the data on the bus.
+// unicornWithHooks is a small leakage simulator with one sample for each instruction. It prints
+// its instructions a second with the data bus alone, then with overwritten registers too. To
+// spare it calls into Unicorn, an untimed pass first learns which registers each instruction writes.
 const unicornWithHooks = `
-import sys, time
+import collections, sys, time
 from unicorn import *
 from unicorn.arm_const import *
-uc = Uc(UC_ARCH_ARM, UC_MODE_THUMB | UC_MODE_MCLASS)
-uc.ctl_set_cpu_model(UC_CPU_ARM_CORTEX_M4)
-for at, size in (0x08000000, 256 << 10), (0x20000000, 40 << 10), (0x48000000, 4096): uc.mem_map(at, size)
-uc.mem_write(0x08000000, open(sys.argv[1], 'rb').read()); uc.mem_write(0x20000000, open(sys.argv[2], 'rb').read())
-power, bus = [], 0
-def instruction(uc, address, size, _): power.append(size)
+code, sram = open(sys.argv[1], 'rb').read(), open(sys.argv[2], 'rb').read()
+held = dict.fromkeys([UC_ARM_REG_R0 + i for i in range(13)] + [UC_ARM_REG_SP, UC_ARM_REG_LR], 0)
+writes, power, bus, last = collections.defaultdict(set), [0], 0, 0
+def learn(uc, address, size, _):
+    global last
+    for r, old in held.items():
+        held[r] = uc.reg_read(r)
+        if held[r] != old: writes[last].add(r)
+    last = address
+def count(uc, address, size, _): power.append(size)
+def registers(uc, address, size, _):
+    global last
+    for r in writes[last]:
+        new = uc.reg_read(r)
+        power[-1] += new.bit_count() + (new ^ held[r]).bit_count()
+        held[r] = new
+    last = address
+    power.append(size)
 def access(uc, kind, address, size, value, _):
     global bus
     power[-1] += value.bit_count() + (value ^ bus).bit_count()
     bus = value
-uc.hook_add(UC_HOOK_CODE, instruction)
-uc.hook_add(UC_HOOK_MEM_READ_AFTER | UC_HOOK_MEM_WRITE, access)
-def encrypt():
-    power.clear()
-    for r, v in (UC_ARM_REG_R0, 0x20006000), (UC_ARM_REG_SP, 0x2000A000), (UC_ARM_REG_LR, 0x0803FFF1): uc.reg_write(r, v)
-    uc.emu_start(int(sys.argv[3]) | 1, 0x0803FFF0)
-    return len(power)
-encrypt()
-start = time.process_time()
-print(sum(encrypt() for _ in range(100)) / (time.process_time() - start))
+def rate(hook, calls):
+    uc = Uc(UC_ARCH_ARM, UC_MODE_THUMB | UC_MODE_MCLASS)
+    uc.ctl_set_cpu_model(UC_CPU_ARM_CORTEX_M4)
+    for at, size in (0x08000000, 256 << 10), (0x20000000, 40 << 10), (0x48000000, 4096): uc.mem_map(at, size)
+    uc.mem_write(0x08000000, code); uc.mem_write(0x20000000, sram)
+    uc.hook_add(UC_HOOK_CODE, hook)
+    uc.hook_add(UC_HOOK_MEM_READ_AFTER | UC_HOOK_MEM_WRITE, access)
+    del power[1:]
+    start = time.process_time()
+    for _ in range(calls):
+        for r, v in (UC_ARM_REG_R0, 0x20006000), (UC_ARM_REG_SP, 0x2000A000), (UC_ARM_REG_LR, 0x0803FFF1): uc.reg_write(r, v)
+        uc.emu_start(int(sys.argv[3]) | 1, 0x0803FFF0)
+    return len(power) / (time.process_time() - start)
+rate(learn, 1)
+print(rate(count, 60), rate(registers, 60))
 `
 
 // BenchmarkEmulator captures whole AES calls from the simulated bench, through the drivers and
@@ -94,7 +110,7 @@ func BenchmarkEmulator(b *testing.B) {
 			return float64(b.N*batches*size) / time.Since(start).Seconds(), layout.Samples
 		}
 		b.Run(preset+"/per core", func(b *testing.B) {
-			peer := unicornRate(b, image)
+			busOnly, peer := unicornRates(b, image)
 			b.ResetTimer()
 			start := cpuTime()
 			rate(b, timeline.Window, true)
@@ -102,6 +118,7 @@ func BenchmarkEmulator(b *testing.B) {
 			b.ReportMetric(ours/1e6, "Minstr/s")
 			b.ReportMetric(peer/1e6, "peer-Minstr/s")
 			b.ReportMetric(ours/peer, "x-peer")
+			b.ReportMetric(ours/busOnly, "x-bus-only-peer")
 		})
 		for name, cycles := range map[string]int{"whole call": timeline.Window, "1300 cycles": 1300} {
 			b.Run(preset+"/"+name, func(b *testing.B) {
@@ -120,7 +137,7 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-func unicornRate(b *testing.B, image *firmware.Image) float64 {
+func unicornRates(b *testing.B, image *firmware.Image) (busOnly, withRegisters float64) {
 	chip := cortexm.New(cortexm.Config{ExternalHz: firmware.CW308.CPUHz()})
 	if err := chip.Load(image.Program); err != nil {
 		b.Fatal(err)
@@ -136,9 +153,8 @@ func unicornRate(b *testing.B, image *firmware.Image) float64 {
 		}
 	}
 	function, _ := image.Symbol("harness_encrypt")
-	rate, err := strconv.ParseFloat(strings.TrimSpace(testenv.Python(b, unicornWithHooks, code, sram, fmt.Sprint(function))), 64)
-	if err != nil {
+	if _, err := fmt.Sscan(testenv.Python(b, unicornWithHooks, code, sram, fmt.Sprint(function)), &busOnly, &withRegisters); err != nil {
 		b.Fatal(err)
 	}
-	return rate
+	return busOnly, withRegisters
 }

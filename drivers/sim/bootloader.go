@@ -34,7 +34,7 @@ const (
 	// hostSRAM is where the bootloader's own variables end.
 	hostSRAM = cortexm.SRAMAddress + 0x1400
 
-	eraseTime   = 40 * time.Millisecond   // for a page or for all of them: the datasheet's maximum
+	eraseTime   = 40 * time.Millisecond   // for a page or for all of them: the longest that is quoted
 	programTime = 53500 * time.Nanosecond // for a halfword
 )
 

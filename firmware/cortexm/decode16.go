@@ -2,7 +2,7 @@ package cortexm
 
 import "math/bits"
 
-// decodeNarrow decodes a 16-bit instruction (ARMv7-M Architecture Reference Manual, A5.2).
+// decodeNarrow decodes a 16-bit instruction.
 // Most of them set the flags only outside an IT block.
 func decodeNarrow(h, address uint32, inIT bool) inst {
 	r0, r3, r6, r8 := field(h, 2, 0), field(h, 5, 3), field(h, 8, 6), field(h, 10, 8)

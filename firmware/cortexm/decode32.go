@@ -5,7 +5,7 @@ import "math/bits"
 // wide is a 32-bit instruction with the register fields that most encodings share.
 type wide struct{ word, rn, rt, rd, rm uint32 }
 
-// decodeWide decodes a 32-bit instruction, first halfword on top (ARMv7-M Architecture Reference Manual, A5.3).
+// decodeWide decodes a 32-bit instruction, first halfword on top.
 func decodeWide(word, address uint32) inst {
 	w := wide{word, field(word, 19, 16), field(word, 15, 12), field(word, 11, 8), field(word, 3, 0)}
 	switch {

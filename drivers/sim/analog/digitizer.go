@@ -77,7 +77,7 @@ func (d *Digitizer) Power(codes []int16, charges []Charge, s Sampling, in Input,
 	return d.digitize(codes, s, in, seed)
 }
 
-// Logic is Power for a 3.3 V signal that is high in the cycles whose level is not zero, and before none.
+// Logic is Power for a 3.3 V signal that is low before the trigger, then high in the cycles whose level is not zero.
 func (d *Digitizer) Logic(codes []int16, levels []Charge, s Sampling, in Input, seed uint64) (clipped bool) {
 	d.wave = resize(d.wave, Phases*padded(len(levels)+1)+2*lanes)
 	clear(d.wave)

@@ -38,7 +38,7 @@ func interpolateGo(out, wave []float32, at, step uint64) {
 }
 
 // generator is eight of Blackman and Vigna's xoshiro128+, side by side. A value is the sum
-// of the eight bytes of two draws: within 1% of a normal's distribution, and ending at 4.9 sigma.
+// of the eight bytes of two draws: close to normal, with an excess kurtosis of -0.15 and an end at 4.9 sigma.
 type generator [4][8]uint32
 
 const (
