@@ -130,10 +130,19 @@ func (c *Campaign) situation(cycle int) (*defence.Situation, error) {
 		s.Pool = 1
 	}
 	var err error
+	if c.Firmware.scrubs(&c.Settings) {
+		if c.causes == nil {
+			c.enter(result.Locate, "following the shares in the emulator")
+			if c.causes, err = c.Firmware.untouched.image.Causes(c.seed().Derive("causes", 0)); err != nil {
+				return nil, err
+			}
+		}
+		s.Causes = c.causes
+	}
 	if s.Baseline, err = c.timeline(c.Firmware.untouched, 0, true); err != nil {
 		return nil, err
 	}
-	s.Window, err = c.timeline(c.Firmware.untouched, 0, c.cyclesSeeWholeCall())
+	s.Window, err = c.timeline(c.Firmware.untouched, 0, c.Firmware.wholeCall(&c.Settings))
 	return s, err
 }
 

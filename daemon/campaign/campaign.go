@@ -18,6 +18,7 @@ import (
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/daemon/defence"
 	"github.com/leakloop/leakloop/daemon/result"
+	"github.com/leakloop/leakloop/firmware"
 )
 
 // ErrStopped, as the cause of a context's end, stops a campaign for good instead of pausing it.
@@ -38,6 +39,7 @@ type Campaign struct {
 
 	acquirer   *capture.Acquirer
 	history    []defence.Attempt
+	causes     []firmware.Cause
 	loaded     *build // what the board runs; nil until this process has made sure
 	phaseStart time.Time
 }
@@ -119,7 +121,7 @@ func (c *Campaign) runCycles(ctx context.Context) error {
 func (c *Campaign) runCycle(ctx context.Context, index int, b *build) error {
 	m, err := c.measure(ctx, take{
 		build: b, dir: c.Folder.CycleDir(index), seed: c.seed().Derive("cycle", index),
-		wholeCall: c.cyclesSeeWholeCall(), counts: c.Settings.cycleCounts(), attackers: c.panel(), locate: true,
+		wholeCall: c.Firmware.wholeCall(&c.Settings), counts: c.Firmware.cycleCounts(&c.Settings), attackers: c.panel(), locate: true,
 	})
 	if err != nil {
 		return err
@@ -131,7 +133,7 @@ func (c *Campaign) runCycle(ctx context.Context, index int, b *build) error {
 	cycle.Sites = m.evidence.Sites(b.sites())
 	if index > 0 {
 		cycle.Gain = attack.Compare(c.Summary.Cycles[0].Attacks, cycle.Attacks, c.seed().Derive("gain", index))
-		cycle.Kept = defence.Better(cycle, &c.Summary.Cycles[defence.Best(c.Summary.Cycles)], c.seed().Derive("better", index))
+		cycle.Kept = defence.Better(cycle, c.Summary.Cycles, c.seed().Derive("better", index))
 	}
 	if err := c.finishCycle(cycle, m.evidence.Detail()); err != nil {
 		return err
@@ -178,11 +180,14 @@ func (c *Campaign) reasonToStop() string {
 
 func (c *Campaign) seed() capture.Seed { return *c.Settings.Seed }
 
-// cyclesSeeWholeCall reports whether the cycles capture the whole call, as the verdict always does.
-func (c *Campaign) cyclesSeeWholeCall() bool { return c.Settings.Window == windowCall }
-
 // panel returns the attackers of each cycle.
-func (c *Campaign) panel() []attack.Name { return distinct(c.Settings.Attackers) }
+func (c *Campaign) panel() []attack.Name {
+	var apt []attack.Name
+	if c.Firmware != nil && c.Firmware.masked() {
+		apt = append(apt, attack.SecondOrder)
+	}
+	return distinct(c.Settings.Attackers, apt)
+}
 
 // distinct returns the attackers in lists once each, in the order of attack.Names.
 func distinct(lists ...[]attack.Name) []attack.Name {

@@ -82,7 +82,7 @@ func (f *Firmware) Estimate(s *Settings, folder result.Folder, done int, cpuHz, 
 	report, cycles, growth := f.untouched.report, s.Cycles, s.MaxOverhead
 	call := float64(cmp.Or(report.LongestCall, s.WindowCycles, assumedCallCycles))
 	window := call
-	if f.cipher != nil && s.Window != windowCall {
+	if f.cipher != nil && !f.wholeCall(s) {
 		window = float64(report.LongestWindow)
 	}
 	if s.Defence == defence.None {
@@ -110,9 +110,9 @@ func (f *Firmware) Estimate(s *Settings, folder result.Folder, done int, cpuHz, 
 		layout := capture.Layout{Samples: samples, HasPlaintext: true, HasCiphertext: true, HasKey: true, HasGroup: true, HasCopy: true}
 		return int64(attacked+tested) * int64(tracefile.TraceBytes(layout))
 	}
-	baseline, defended, verdict := add(s.cycleCounts(), window, 1), int64(0), int64(0)
+	baseline, defended, verdict := add(f.cycleCounts(s), window, 1), int64(0), int64(0)
 	for range cycles - 1 {
-		defended = add(s.cycleCounts(), window, growth)
+		defended = add(f.cycleCounts(s), window, growth)
 	}
 	if n := s.verdictCounts(); n.attack > 0 {
 		if cycles > 1 && growth > 1 {

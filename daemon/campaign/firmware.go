@@ -120,6 +120,26 @@ func (f *Firmware) overhead(b *build) float64 {
 	return b.report.CPUCycles / f.yardstick
 }
 
+func (f *Firmware) masked() bool { return f.cipher != nil && f.cipher.DrawsMasks() }
+
+// scrubs reports whether the campaign goes after transitions in masked code.
+func (f *Firmware) scrubs(s *Settings) bool { return s.Defence == defence.Scrub }
+
+// wholeCall reports whether the cycles capture the whole call, as the verdict always does. Scrubbing must see every round.
+func (f *Firmware) wholeCall(s *Settings) bool {
+	return s.Window == windowCall || s.Window == windowAuto && f.scrubs(s)
+}
+
+// cycleCounts returns the sizes of each cycle's captures. One fixed input hides a quarter
+// of the transitions that leak, those that flip four bits, so scrubbing tests several.
+func (f *Firmware) cycleCounts(s *Settings) counts {
+	n := s.cycleCounts()
+	if f.scrubs(s) {
+		n.fixedInputs = 3
+	}
+	return n
+}
+
 func (f *Firmware) describe(setup *result.Setup) {
 	setup.Firmware = f.name
 	if f.toolchain != nil {

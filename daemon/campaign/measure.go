@@ -1,6 +1,7 @@
 package campaign
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -62,6 +63,9 @@ func (c *Campaign) measure(ctx context.Context, t take) (*measurement, error) {
 	for k := 0; k < t.counts.fixedInputs && t.counts.ttest > 0; k++ {
 		if err := c.ttest(ctx, t, m, k); err != nil {
 			return nil, err
+		}
+		if !t.locate && !m.ttests[k].Clean() {
+			break // further inputs cannot save it
 		}
 	}
 	if c.tooClipped(m.tally) {
@@ -219,6 +223,11 @@ func (c *Campaign) ttest(ctx context.Context, t take, m *measurement, k int) err
 	return nil
 }
 
+// worst returns the test that came furthest past its threshold, or nearest to it.
+func worst(tests []result.TTest) result.TTest {
+	return slices.MaxFunc(tests, func(a, b result.TTest) int { return cmp.Compare(a.SecretPeak/a.Threshold, b.SecretPeak/b.Threshold) })
+}
+
 // cycle returns the measured part of a cycle's result, with the leaks that the named tests found.
 func (m *measurement) cycle(index int, tests []string) *result.Cycle {
 	cycle := &result.Cycle{
@@ -227,7 +236,7 @@ func (m *measurement) cycle(index int, tests []string) *result.Cycle {
 		Disclosure: map[attack.Name]*int{}, Attacks: m.attacks,
 	}
 	if len(m.ttests) > 0 {
-		cycle.TTest = &m.ttests[0]
+		cycle.TTest = new(worst(m.ttests))
 	}
 	for _, outcome := range m.attacks {
 		cycle.Disclosure[outcome.Attacker] = outcome.Disclosure.MedianByte

@@ -117,7 +117,7 @@ func Defaults() Settings {
 		Delivery:    deliveryFlash,
 		Attackers:   []attack.Name{attack.CPA, attack.Window, attack.Realign, attack.Template},
 		Keep:        keepAll,
-		Verdict:     VerdictSettings{FixedInputs: 1},
+		Verdict:     VerdictSettings{FixedInputs: 2},
 	}
 }
 

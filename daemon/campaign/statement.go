@@ -73,19 +73,19 @@ func ttestLine(tests []result.TTest) string {
 	if len(tests) == 0 {
 		return ""
 	}
-	worst := slices.MaxFunc(tests, func(a, b result.TTest) int { return int(1000 * (a.SecretPeak/a.Threshold - b.SecretPeak/b.Threshold)) })
-	if !worst.Clean() {
+	t := worst(tests)
+	if !t.Clean() {
 		return fmt.Sprintf("It fails the first-order t-test at %d traces: |t| reaches %.1f against a threshold of %.1f.",
-			worst.Traces, worst.SecretPeak, worst.Threshold)
+			t.Traces, t.SecretPeak, t.Threshold)
 	}
 	inputs := "one fixed input"
 	if len(tests) > 1 {
 		inputs = fmt.Sprintf("each of %d fixed inputs", len(tests))
 	}
 	line := fmt.Sprintf("The first-order t-test found nothing but public data in %d traces for %s; it could have found %.3f standard deviations.",
-		worst.Traces, inputs, worst.Detectable)
-	if worst.SecondOrderPeak > worst.Threshold {
-		line += fmt.Sprintf(" The second-order test fails, with |t| of %.1f.", worst.SecondOrderPeak)
+		t.Traces, inputs, t.Detectable)
+	if t.SecondOrderPeak > t.Threshold {
+		line += fmt.Sprintf(" The second-order test fails, with |t| of %.1f.", t.SecondOrderPeak)
 	}
 	return line
 }

@@ -26,10 +26,12 @@ const (
 	Shuffle Kind = "shuffle"
 	// Decoy shuffles, and mixes in look-alike passes on dummy data.
 	Decoy Kind = "decoy"
+	// Scrub loads random data between the shares of masked code, where they would meet.
+	Scrub Kind = "scrub"
 )
 
 // Kinds lists the defences.
-func Kinds() []Kind { return []Kind{None, Delay, Random, Shuffle, Decoy} }
+func Kinds() []Kind { return []Kind{None, Delay, Random, Shuffle, Decoy, Scrub} }
 
 // Plan is one build to try.
 type Plan struct {
@@ -57,6 +59,8 @@ type Situation struct {
 	Cipher *firmware.Cipher
 	// Baseline is the untouched firmware's whole call, and Window its first round if that is marked.
 	Baseline, Window *firmware.Timeline
+	// Causes explains each site of the untouched firmware. Only Scrub needs it.
+	Causes []firmware.Cause
 	// History starts with cycle 0.
 	History []Attempt
 
@@ -75,6 +79,8 @@ func (s *Situation) Candidates() iter.Seq[Plan] {
 		return s.delays
 	case Shuffle, Decoy:
 		return s.hidings
+	case Scrub:
+		return s.scrubs
 	default:
 		return func(func(Plan) bool) {}
 	}
@@ -102,7 +108,11 @@ func (s *Situation) best() Attempt {
 }
 
 // Better reports whether a cycle beat the best one before it by more than chance explains.
-func Better(cycle, best *result.Cycle, seed capture.Seed) bool {
+func Better(cycle *result.Cycle, before []result.Cycle, seed capture.Seed) bool {
+	best := &before[Best(before)]
+	if cycle.Defence == string(Scrub) {
+		return scrubbedBetter(cycle, best, &before[0])
+	}
 	gain := attack.Compare(best.Attacks, cycle.Attacks, seed)
 	return gain != nil && gain.Low > 1
 }

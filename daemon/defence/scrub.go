@@ -1,0 +1,73 @@
+package defence
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/leakloop/leakloop/daemon/result"
+	"github.com/leakloop/leakloop/firmware"
+	"github.com/leakloop/leakloop/firmware/noise"
+)
+
+// blameReach is how many instructions away from its cause a leak may be placed on a real bench.
+const blameReach = 2
+
+// scrubs yields one plan, which breaks the transitions behind every leak that any cycle's traces have shown.
+//
+// The traces say where, and the image says which path. Random data can only part two values, never
+// join them, so the causes found on the untouched image hold for every scrubbed one. A plan that adds
+// nothing is tried again all the same, since each cycle tests other fixed inputs.
+func (s *Situation) scrubs(yield func(Plan) bool) {
+	wanted := map[int]firmware.Cause{}
+	for _, attempt := range s.History {
+		known := len(wanted)
+		for _, leak := range attempt.Cycle.Leaks {
+			for site := max(0, leak.ID-blameReach); site <= min(len(s.Causes)-1, leak.ID+blameReach); site++ {
+				if cause := s.Causes[site]; cause != 0 {
+					wanted[site] |= cause
+				}
+			}
+		}
+		// What the image does not explain may be a path that the emulator lacks, so all of them are loaded.
+		if len(wanted) == known {
+			for _, leak := range attempt.Cycle.Leaks {
+				wanted[leak.ID] = firmware.EveryPath
+			}
+		}
+	}
+	plan := Plan{Kind: Scrub, Noise: noise.Plan{Copies: make([]noise.Copy, 1), RandomRegister: true}}
+	for _, id := range slices.Sorted(maps.Keys(wanted)) {
+		site := s.Cipher.Sites[id]
+		if lines := scrubLines(site, wanted[id]); site.Rewritable && len(lines) > 0 {
+			plan.Sites = append(plan.Sites, id)
+			plan.Noise.Copies[0].Insertions = append(plan.Noise.Copies[0].Insertions,
+				noise.Insertion{Site: id, Lines: lines, Why: "scrub: shares would meet in " + wanted[id].String()})
+		}
+	}
+	if plan.Description = fmt.Sprintf("%d instructions scrubbed", len(plan.Sites)); len(plan.Sites) > 0 {
+		yield(plan)
+	}
+}
+
+// scrubLines returns the fewest instructions that put random data on the paths of cause.
+func scrubLines(site noise.Site, cause firmware.Cause) (lines []string) {
+	const random = noise.Register
+	if cause&(firmware.AddressBus|firmware.DataBus) != 0 {
+		// Nothing reads below the stack pointer. The store loads both latches too.
+		lines = append(lines, "str "+random+", [sp, #-4]")
+	}
+	if dead := site.Overwrites(); cause&firmware.Register != 0 && dead != "" {
+		return append(lines, "orr "+dead+", "+random+", "+random)
+	}
+	if cause&(firmware.LatchA|firmware.LatchB) != 0 && len(lines) == 0 {
+		return []string{"orr " + random + ", " + random + ", " + random}
+	}
+	return lines
+}
+
+// scrubbedBetter reports whether a scrubbed cycle breaks more transitions than the best, and is seen to leak
+// less than the untouched firmware. The attackers cannot judge this: they rarely break masked code either way.
+func scrubbedBetter(cycle, best, untouched *result.Cycle) bool {
+	return cycle.FirmwareSHA256 != best.FirmwareSHA256 && len(cycle.Sites) >= len(best.Sites) && len(cycle.Leaks) < len(untouched.Leaks)
+}
