@@ -27,8 +27,9 @@ const (
 	// Below this rate the clock's line is lost among its own aliases.
 	fewestPerCycle = 2.5
 	fewestCycles   = 64
-	// pilotSamples bounds the work on each trace of the pilot.
-	pilotSamples = 1 << 16
+	// pilotSamples bounds the work on each trace of the pilot, and must hold fewestCycles.
+	pilotSamples = 1 << 14
+	mostPerCycle = pilotSamples / fewestCycles
 )
 
 // ErrNoClock means that the target's clock cannot be followed in the traces.
@@ -48,17 +49,18 @@ type Clock struct {
 	in, out capture.Layout
 	tracker tracker
 	rate    float64 // samples per CPU cycle, over the pilot
-	// origin is the clock's phase, in cycles, at which output sample 0 lies.
-	origin float64
-	shape  shape
+	// mark is the phase of the clock's line at which levels are read, and origin
+	// the phase after a mark at which output sample 0 lies, both in cycles.
+	mark, origin float64
+	shape        *shape
 }
 
 // NewClock finds the clock in the first ClockPilot traces of a set, within 4% of the rate that its layout states.
 func NewClock(set capture.Set) (*Clock, error) {
 	layout := set.Shape()
 	cycles := math.Floor(float64(layout.Samples) / layout.SamplesPerCycle)
-	if set.Len() == 0 || !(layout.SamplesPerCycle >= fewestPerCycle && cycles >= fewestCycles) {
-		return nil, fmt.Errorf("%w: it takes %v samples to a CPU cycle and %d CPU cycles", ErrNoClock, fewestPerCycle, fewestCycles)
+	if set.Len() == 0 || !(layout.SamplesPerCycle >= fewestPerCycle && layout.SamplesPerCycle <= mostPerCycle && cycles >= fewestCycles) {
+		return nil, fmt.Errorf("%w: it takes %v to %d samples to a CPU cycle, and %d CPU cycles", ErrNoClock, fewestPerCycle, mostPerCycle, fewestCycles)
 	}
 	var batch capture.Batch
 	head := capture.Crop(set, 0, min(layout.Samples, pilotSamples))
@@ -104,28 +106,51 @@ func findLine(pilot [][]float32, nominal float64) (frequency float64, ok bool) {
 	around := slices.Sorted(slices.Values(power[bin(-0.25):bin(0.25)]))
 	band := power[bin(-clockTolerance) : bin(clockTolerance)+1]
 	at := slices.Index(band, slices.Max(band))
-	inside := at > 0 && at < len(band)-1
+	// A loop in the code puts weaker lines on either side of the clock's.
+	inside := at > 0 && at < len(band)-1 && band[at] > around[len(around)-1]/2
 	return float64(bin(-clockTolerance)+at) / float64(size), inside && band[at] > clockProminence*around[len(around)/2]
 }
 
+// track returns the traces with a mark wherever the clock's line has the given phase.
+func (t tracker) track(traces [][]float32, phase float64) []tracked {
+	pilot := make([]tracked, len(traces))
+	var p path
+	for i, samples := range traces {
+		t.follow(samples, &p)
+		pilot[i] = tracked{samples: samples, marks: p.crossings(phase, len(samples), nil)}
+	}
+	return pilot
+}
+
 // calibrate learns the clock's rate, its phase at the trigger and the shape of a cycle.
-func (c *Clock) calibrate(pilot [][]float32) error {
+func (c *Clock) calibrate(traces [][]float32) error {
+	pilot := c.tracker.track(traces, 0)
+	for _, t := range pilot {
+		last := len(t.marks) - 1
+		c.rate += (t.marks[last] - t.marks[0]) / float64(last*len(pilot))
+	}
+	c.mark = newProfile(pilot).smoothest(c.rate)
+	pilot = c.tracker.track(traces, c.mark)
+	c.shape = learnShape(pilot)
+	for range 3 { // better marks give a sharper shape, and that gives better marks
+		for i := range pilot {
+			c.shape.correct(&pilot[i])
+		}
+		c.shape = learnShape(pilot)
+	}
+
 	var start complex128
-	var fit shapeFit
-	var path path
-	for _, trace := range pilot {
-		c.tracker.follow(trace, &path)
-		last := len(trace) - 1
-		start += cmplx.Rect(1, 2*math.Pi*path.at(0))
-		c.rate += float64(last) / (path.at(last) - path.at(0)) / float64(len(pilot))
-		fit.add(trace, &path)
+	for _, t := range pilot {
+		start += cmplx.Rect(1, -2*math.Pi*t.marks[2]/c.rate)
 	}
 	// A trigger that falls anywhere within one sample still leaves this above 0.75.
 	if cmplx.Abs(start) < 0.5*float64(len(pilot)) {
 		return fmt.Errorf("%w: they do not start in step with it, so the trigger is not the target's", ErrNoClock)
 	}
-	c.shape = fit.shape()
-	c.origin = cmplx.Phase(start) / (2 * math.Pi)
+	// One of the four samples goes where a cycle says most, and the first as near the trigger as that allows.
+	peak := newProfile(pilot).liveliest()
+	c.origin = peak + math.Round((cmplx.Phase(start)/(2*math.Pi)-peak)*SamplesPerCycle)/SamplesPerCycle
+	c.origin -= math.Floor(c.origin)
 	return nil
 }
 

@@ -6,84 +6,98 @@ import (
 	"github.com/leakloop/leakloop/capture"
 )
 
-// The pattern that every CPU cycle repeats is twenty times the size of a leak, and
-// too sharp for the scope's rate: interpolating it would leave errors far above the
-// noise. So it is subtracted at each raw sample's own phase, and added back afterwards.
-
-const shapeBins = 64
-
-// shape is the mean of a CPU cycle, at evenly spaced phases. The last entry repeats the first.
-type shape [shapeBins + 1]float32
-
-func (s *shape) at(phase float64) float32 {
-	x := (phase - math.Floor(phase)) * shapeBins
-	i := min(shapeBins-1, int(x))
-	return s[i] + (s[i+1]-s[i])*float32(x-float64(i))
-}
-
-type shapeFit struct{ sum, count [shapeBins]float64 }
-
-func (f *shapeFit) add(trace []float32, p *path) {
-	for t, v := range trace {
-		bin := int(math.Round(p.at(t)*shapeBins)) & (shapeBins - 1)
-		f.sum[bin] += float64(v)
-		f.count[bin]++
-	}
-}
-
-func (f *shapeFit) shape() (s shape) {
-	for i := range s {
-		// A phase that no sample hit borrows from the nearest ones.
-		var sum, count float64
-		for reach := 0; count == 0; reach++ {
-			for _, bin := range []int{(i - reach) & (shapeBins - 1), (i + reach) & (shapeBins - 1)} {
-				sum, count = sum+f.sum[bin], count+f.count[bin]
-			}
-		}
-		s[i] = float32(sum / count)
-	}
-	return s
-}
-
-// pad is the zeros on either side of a trace that interpolation may read.
-const pad = 3
+// pad is the zero on either side of a trace that interpolation may read.
+const pad = 1
 
 // resampler is one goroutine's memory.
 type resampler struct {
 	*Clock
-	path         path
-	padded, rest []float32
+	path  path
+	trace tracked
+	rest  []float32 // what the shape does not explain, padded
+	row   []float32
+	sums  []float64
 }
 
 func newResampler(c *Clock) *resampler {
-	return &resampler{Clock: c, padded: make([]float32, c.in.Samples+2*pad), rest: make([]float32, c.out.Samples)}
+	return &resampler{
+		Clock: c, trace: tracked{samples: make([]float32, c.in.Samples)},
+		rest: make([]float32, c.in.Samples+2*pad), row: make([]float32, c.out.Samples+SamplesPerCycle),
+	}
 }
 
 func (r *resampler) resample(in, out *capture.Batch, i int) {
-	trace, p := r.padded[pad:][:in.Samples], &r.path
-	capture.Row(in, i, trace)
-	r.tracker.follow(trace, p)
-	for t := range trace {
-		trace[t] -= r.shape.at(p.at(t))
+	t := &r.trace
+	capture.Row(in, i, t.samples)
+	r.tracker.follow(t.samples, &r.path)
+	t.marks = r.path.crossings(r.mark, len(t.samples), t.marks)
+	r.shape.correct(t)
+	r.shape.measure(t)
+	r.shape.subtract(t, r.rest[pad:])
+	r.average(r.rest[pad:][:len(t.samples)])
+	row := r.interpolate(t)
+	if out.Float {
+		for k, v := range row {
+			out.Values[i*out.Samples+k] = float64(v)
+		}
+		return
 	}
+	codes := out.Trace(i)
+	for k, v := range row {
+		// The offset makes truncation round to nearest.
+		codes[k] = int16(max(math.MinInt16, min(math.MaxInt16, int32(v+(1<<16+0.5))-1<<16)))
+	}
+}
+
+// average replaces each value by the mean of those within an eighth of a CPU cycle,
+// so that a fast scope's other samples lower the noise instead of being skipped.
+func (r *resampler) average(rest []float32) {
+	reach := int(r.rate / (2 * SamplesPerCycle))
+	if reach == 0 {
+		return
+	}
+	r.sums = append(r.sums[:0], 0)
+	for n, v := range rest {
+		r.sums = append(r.sums, r.sums[n]+float64(v))
+	}
+	for n := range rest {
+		from, to := max(0, n-reach), min(len(rest), n+reach+1)
+		rest[n] = float32(r.sums[to]-r.sums[from]) / float32(to-from)
+	}
+}
+
+// interpolate returns the output samples: the shape at their phase, plus a straight line through the rest.
+func (r *resampler) interpolate(t *tracked) []float32 {
 	// Cycle 0 is the one that starts nearest to the first sample.
-	origin := r.origin + math.Round(p.knots[0]-r.origin)
-	knot := 0
-	for k := range r.rest {
-		phase := origin + float64(k)/SamplesPerCycle
-		for knot < len(p.knots)-2 && phase >= p.knots[knot+1] {
-			knot++
+	position := func(c int, phase float64) float64 { return t.marks[c] + phase*(t.marks[c+1]-t.marks[c]) }
+	first := 0
+	for math.Abs(position(first+1, r.origin)) < math.Abs(position(first, r.origin)) {
+		first++
+	}
+	slot := int(r.origin * SamplesPerCycle)
+	offset := r.origin - float64(slot)/SamplesPerCycle
+	var terms [SamplesPerCycle]shapeTerms
+	for k := range terms {
+		terms[k] = r.shape.terms[int((offset+float64(k)/SamplesPerCycle)*shapeBins*shapeFine+0.5)]
+	}
+	// Positions in the padded rest, with 32 bits of fraction. Outside it they count as 0.
+	const one = 1 << 32
+	for c := first; c < first+len(r.row)/SamplesPerCycle; c++ {
+		var before, after float32
+		x, step := int64(-one), int64(0)
+		if c+1 < len(t.marks) { // else the clock is slow, and the window has ended
+			before, after = t.levels[c], t.levels[c+1]
+			x, step = int64((position(c, offset)+pad)*one), int64((t.marks[c+1]-t.marks[c])*(one/SamplesPerCycle))
 		}
-		x := (float64(knot) + (phase-p.knots[knot])/(p.knots[knot+1]-p.knots[knot])) * float64(p.hop)
-		x = max(0, min(x, float64(len(trace)-1))) + pad
-		t := int(x)
-		f, v := float32(x-float64(t)), r.padded[t-1:t+3]
-		value := v[1] + 0.5*f*(v[2]-v[0]+f*(2*v[0]-5*v[1]+4*v[2]-v[3]+f*(3*(v[1]-v[2])+v[3]-v[0])))
-		value += r.shape.at(phase)
-		if out.Float {
-			out.Values[i*out.Samples+k] = float64(value)
-		} else {
-			out.Codes[i*out.Samples+k] = int16(max(math.MinInt16, min(math.MaxInt16, math.RoundToEven(float64(value)))))
+		out, rest := (*[SamplesPerCycle]float32)(r.row[(c-first)*SamplesPerCycle:]), r.rest
+		for k := range out {
+			value := terms[k].at(before, after)
+			if n := uint64(x) >> 32; n+1 < uint64(len(rest)) {
+				value += rest[n] + (rest[n+1]-rest[n])*(float32(int32(uint32(x)>>8))*(1.0/(1<<24)))
+			}
+			out[k] = value
+			x += step
 		}
 	}
+	return r.row[slot:][:r.out.Samples]
 }

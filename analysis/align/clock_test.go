@@ -24,7 +24,7 @@ func pulses(traces, samples int, leaks []int, clock func(trace int, sample float
 		b.Plaintext[i][0] = byte(r.Uint32())
 		heights := make([]float64, samples/3)
 		for c := range heights {
-			heights[c] = 20000
+			heights[c] = 20000 + 5000*float64(c*c*c%101%7-3) // by the kind of instruction
 			if slices.Contains(leaks, c-4) {
 				heights[c] += 700 * float64(aes.SboxLabel(aes.Weight, 0).Of(b, i))
 			}
