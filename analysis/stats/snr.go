@@ -74,7 +74,7 @@ func (s *SNR) Curves(weighting Weighting) [][]float64 {
 			for j, total := range v.variation[:v.width] {
 				within := total - between[j]
 				if within <= resolution*total {
-					if total == 0 || freedom[label] < minFreedom {
+					if total == 0 || freedom[label] < minFreedom || !sharedSignal(deviations, s.sums.sizes(label), j, total) {
 						continue
 					}
 					within = traces * leastNoise(s.sums.layout.Float, total/traces)
@@ -84,6 +84,18 @@ func (s *SNR) Curves(weighting Weighting) [][]float64 {
 		}
 	})
 	return curves
+}
+
+// sharedSignal reports whether most of a sample's variation lies in classes of several traces.
+// A sample that is clipped in all traces but one has no noise either, if that one is alone in its class.
+func sharedSignal(deviations []kernel.Row, sizes []float64, j int, total float64) bool {
+	shared := 0.0
+	for class, n := range sizes {
+		if n > 1 {
+			shared += deviations[class][j] * deviations[class][j] / n
+		}
+	}
+	return shared > total/2
 }
 
 // Classes returns how many classes of a label have a trace.

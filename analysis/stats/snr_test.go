@@ -129,3 +129,16 @@ func TestSNRFloorAndThresholdDescribeNoise(t *testing.T) {
 		}
 	}
 }
+
+func TestOneStrayValueIsNoPerfectLeak(t *testing.T) {
+	b := noise(1, true, 300, 1, 0.1, 0)
+	for i := range b.Len() {
+		b.Plaintext[i][0] = byte(min(i, 1+i%100))
+	}
+	b.Values[0] = 0.05
+	s := NewSNR(b.Layout, []aes.Label{aes.SboxLabel(aes.Identity, 0)})
+	s.Add(b)
+	if snr := s.Curves(BySize)[0][0]; snr != 0 {
+		t.Errorf("SNR %v", snr)
+	}
+}
