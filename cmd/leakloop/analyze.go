@@ -76,7 +76,7 @@ func newAnalysis(c *console, name, short string, run func(context.Context, *anal
 	a.cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// The heap is a few large tables, cheap to scan, and must not double between collections.
 		defer debug.SetGCPercent(debug.SetGCPercent(15))
-		if err := a.readFlags(); err != nil {
+		if err := a.readFlags(args[0]); err != nil {
 			return capture.BadInput(err)
 		}
 		file, err := a.open(cmd.Context(), args[0])
@@ -102,7 +102,7 @@ func (a *analysis) addAlphaFlag() *analysis {
 	return a
 }
 
-func (a *analysis) readFlags() (err error) {
+func (a *analysis) readFlags(set string) (err error) {
 	if a.position < 0 || a.position > 15 {
 		return fmt.Errorf("--byte %d: key bytes count from 0 to 15", a.position)
 	}
@@ -117,23 +117,33 @@ func (a *analysis) readFlags() (err error) {
 	if a.curvePath != "" || a.plotPath != "" {
 		a.query.Curves = a.collect
 	}
-	if err := errors.Join(checkOutput(a.curvePath), checkOutput(a.plotPath)); err != nil {
+	inputs := []string{set, a.sets.options.Keys, a.sets.options.Plaintexts, a.sets.options.Ciphertexts}
+	for _, name := range []string{"traces", "plaintext", "ciphertext", "key", "group"} {
+		inputs = append(inputs, filepath.Join(set, name+".npy"))
+	}
+	if err := errors.Join(checkOutput(a.curvePath, inputs...), checkOutput(a.plotPath, inputs...)); err != nil {
 		return err
 	}
 	a.query.Model, err = aes.ParseModel(a.model)
 	return err
 }
 
-// checkOutput refuses a mistyped path, if one is given, before work that may take minutes.
-func checkOutput(path string) error {
+// checkOutput refuses a mistyped path, if one is given, before work that may take minutes, and one that names an input.
+func checkOutput(path string, inputs ...string) error {
 	if path == "" {
 		return nil
 	}
 	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
 		return fmt.Errorf("cannot write %s: there is no folder %s", path, filepath.Dir(path))
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+	existing, _ := os.Stat(path)
+	if existing != nil && !existing.Mode().IsRegular() {
 		return fmt.Errorf("cannot write %s: it is not a plain file", path)
+	}
+	for _, input := range inputs {
+		if info, err := os.Stat(input); err == nil && os.SameFile(info, existing) {
+			return fmt.Errorf("cannot write %s: it is part of the set", path)
+		}
 	}
 	return nil
 }
