@@ -42,7 +42,7 @@ func readAs[T int16 | float64](a *array, w window, dst []T) error {
 	if err := a.read(w, raw); err != nil {
 		return err
 	}
-	if a.dtype != (dtype{'i', 2}) && a.dtype != (dtype{'f', 8}) || len(raw) < len(memory) {
+	if same := len(raw) == len(memory) && (a.kind == 'f' || a.fitsCodes()); !same {
 		decode(dst, a.dtype, raw)
 	}
 	return nil

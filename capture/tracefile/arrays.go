@@ -34,7 +34,7 @@ func findTraces(t *tree) (string, error) {
 		return named[0], nil
 	case len(named) > 1:
 		return "", fmt.Errorf("%s holds several sets of traces (%s): open one of those files", t.name, some(named))
-	case len(files) == 1:
+	case len(files) == 1 && !namesAField(files[0]):
 		return files[0], nil
 	}
 	return "", fmt.Errorf("%s has no array named traces among %s: give the traces that name", t.name, some(files))

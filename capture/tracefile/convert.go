@@ -151,7 +151,7 @@ func (f *File) columns() []column {
 
 // record notes what is written from f, and what is not.
 func (c *converter) record(format string, f *File, columns []column) {
-	c.Format, c.Traces, c.Samples, c.SampleType = format, c.Traces+f.Len(), columns[0].cols, columns[0].dtype.String()
+	c.Format, c.Traces, c.Samples, c.SampleType = format, c.Traces+f.Len(), columns[0].cols, fmt.Sprint(columns[0].dtype)
 	for _, column := range columns[1:] {
 		if !slices.Contains(c.Fields, column.name) {
 			c.Fields = append(c.Fields, column.name)

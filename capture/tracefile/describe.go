@@ -3,6 +3,7 @@ package tracefile
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -57,12 +58,12 @@ type Field struct {
 // Describe reads every label of f. It reads samples only in a format that marks over-range ones.
 func (f *File) Describe(ctx context.Context) (*Description, error) {
 	d := &Description{
-		Format: f.Format, Traces: f.Len(), Samples: f.traces.cols, SampleType: f.traces.dtype.String(), Scale: f.scale,
+		Format: f.Format, Traces: f.Len(), Samples: f.traces.cols, SampleType: fmt.Sprint(f.traces.dtype), Scale: f.scale,
 		Groups: f.Groups, Group: f.Group, Channels: f.Channels, Channel: f.Channel,
 		Plaintext: Absent, Ciphertext: Absent, Key: Absent, Others: []Field{}, Unread: append([]string{}, f.Unread...),
 	}
 	for _, name := range f.otherFields() {
-		d.Others = append(d.Others, Field{name, f.fields[name].dtype.String(), f.fields[name].cols})
+		d.Others = append(d.Others, Field{name, fmt.Sprint(f.fields[name].dtype), f.fields[name].cols})
 	}
 	layout := f.Shape()
 	counter := func(known bool) *int {

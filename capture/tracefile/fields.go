@@ -51,6 +51,12 @@ func fieldAliases(field string) []string {
 	return []string{field}
 }
 
+// namesAField reports whether a file is named like a field, and so does not hold traces.
+func namesAField(file string) bool {
+	name := fieldName(stem(file))
+	return slices.ContainsFunc(batchFields(), func(field string) bool { return slices.Contains(fieldAliases(field), name) })
+}
+
 // fieldName makes a name from a file fit to be a file's name itself.
 func fieldName(word string) string {
 	name := strings.Map(func(r rune) rune {

@@ -53,7 +53,7 @@ func fuzzSet(f *testing.F, inflation int, open func(r *reader, data []byte) (*Fi
 		if err != nil || r.finish(set) != nil {
 			return
 		}
-		if set.Len()*set.traces.cols > inflation*len(data) {
+		if set.Len()*set.traces.cols > inflation*(1+len(data)) {
 			t.Fatalf("%d x %d samples from %d bytes", set.Len(), set.traces.cols, len(data))
 		}
 		_, described := set.Describe(t.Context())

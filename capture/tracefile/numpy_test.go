@@ -154,6 +154,7 @@ save('cube', traces=np.zeros((2, 3, 4)))
 save('empty', traces=t[:0])
 save('two', a_traces=t, b_traces=t)
 save('unnamed', a=t, b=p)
+save('labels', plaintext=p)
 with open('liar.npy', 'wb') as f:
     np.lib.format.write_array_header_1_0(f, dict(descr='<f8', fortran_order=False, shape=(10**12, 10**12)))
 with open('appended.npy', 'wb') as f:
@@ -162,7 +163,7 @@ with open('appended.npy', 'wb') as f:
 		"fewer": "has 4 rows", "turned": "transpose", "large": "row 3 holds a value", "groups": "from 0 to 1",
 		"nan": "sample 1 of trace 2 is NaN", "inf": "is +Inf", "huge": "2^53", "pickle": "never loads", "complex": "real numbers",
 		"records": "real numbers", "cube": "reshape", "empty": "no samples", "two": "several sets", "unnamed": "no array named traces",
-		"liar.npy": "truncated", "appended.npy": "more than", "absent": "no such file",
+		"labels": "no array named traces", "liar.npy": "truncated", "appended.npy": "more than", "absent": "no such file",
 	} {
 		wantRefusal(t, filepath.Join(dir, name), Options{}, cause)
 	}

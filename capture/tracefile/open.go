@@ -47,7 +47,7 @@ func (r *Range) Set(text string) error {
 		}
 	}
 	if !ok {
-		return errors.New("want A:B, from A up to but excluding B and counting from 0, such as 100:600, :500 or 500:")
+		return errors.New("want A:B, from A up to but excluding B and counting from 0, such as :500, 500: or 100:600")
 	}
 	*r = Range{ends[0], ends[1]}
 	return nil
@@ -181,10 +181,9 @@ func (r *reader) openTree(t *tree) (*File, error) {
 	if projects := t.withExtension(".cwp"); len(projects) == 1 {
 		return r.openProject(t, projects[0])
 	}
-	exports, others := r.findExports(t)
 	traces, err := findTraces(t)
-	_, _, named := aroundTraces(traces)
-	if err == nil && (named || len(exports) == 0) {
+	exports, others := r.findExports(t)
+	if _, _, named := aroundTraces(traces); err == nil && (named || len(exports) == 0) {
 		return r.openArrays(t, traces)
 	}
 	if len(t.withExtension(".npy")) == 0 {
@@ -198,8 +197,7 @@ func (r *reader) openTree(t *tree) (*File, error) {
 			}
 			return f, nil
 		}
-		// Text files that are no exports may just be notes.
-		if !errors.Is(exportsErr, errNoUnits) || extension(exports[0]) != ".txt" || len(exports) > 3 {
+		if len(t.withExtension(".npy")) == 0 || !errors.Is(exportsErr, errNoUnits) {
 			err = exportsErr
 		}
 	}

@@ -58,16 +58,27 @@ type exports struct {
 	samples int
 }
 
-// findExports lists the files of one kind in t, in natural order, leaving out the lists that options name.
+// findExports lists the exports in t in natural order, and its other files but for the lists that options name.
 func (r *reader) findExports(t *tree) (files, others []string) {
-	for _, kind := range []string{".mat", ".csv", ".tsv", ".txt"} {
-		ofKind := slices.DeleteFunc(t.withExtension(kind), func(file string) bool { return r.isList(t, file) })
-		// The exports outnumber whatever notes lie among them.
-		if len(ofKind) > len(files) {
-			files, ofKind = ofKind, files
+	byKind := map[string][]string{}
+	for _, file := range t.files {
+		if !r.isList(t, file) {
+			others = append(others, file)
+			byKind[extension(file)] = append(byKind[extension(file)], file)
 		}
-		others = append(others, ofKind...)
 	}
+	for _, kind := range []string{".mat", ".csv", ".tsv", ".txt"} {
+		ofKind := slices.DeleteFunc(byKind[kind], func(file string) bool {
+			return namesAField(file) || slices.Contains([]string{"readme", "license", "licence", "notes"}, fieldName(stem(file)))
+		})
+		if len(ofKind) > len(files) { // the exports outnumber whatever else lies among them
+			files = ofKind
+		}
+	}
+	others = slices.DeleteFunc(others, func(file string) bool {
+		_, taken := slices.BinarySearch(files, file)
+		return taken
+	})
 	slices.SortFunc(files, func(a, b string) int { return naturalOrder(stem(a), stem(b)) })
 	return files, others
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"math"
 	"path"
 	"path/filepath"
@@ -159,7 +160,7 @@ func (want expectedArray) check(t *testing.T, f *File, name string) {
 	} else if a.rows != want.Shape[0] {
 		t.Errorf("%s has %d rows, want %v", name, a.rows, want.Shape)
 	}
-	if a.dtype.String() != want.Dtype {
+	if fmt.Sprint(a.dtype) != want.Dtype {
 		t.Errorf("%s is %s, want %s", name, a.dtype, want.Dtype)
 	}
 	wantSum(t, name, valuesOf(t, a), *want.Sum)

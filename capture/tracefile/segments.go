@@ -23,7 +23,7 @@ var ErrNewer = errors.New("upgrade leakloop")
 const (
 	tracesFile   = "traces.npy"
 	manifestFile = "set.json"
-	// DroppedFile, in a folder of segments, has the capture.Tally of traces that were removed on purpose.
+	// DroppedFile in a folder of segments has the capture.Tally of traces that were removed on purpose.
 	DroppedFile = "dropped.json"
 	// maxManifest bounds set.json, in bytes.
 	maxManifest = 1 << 20

@@ -163,8 +163,13 @@ func TestAFolderOfExports(t *testing.T) {
 			write(t, filepath.Join(dir, name), fmt.Sprintf("Time\tChannel A\n(ns)\t(mV)\n\n0\t%d\n8\t%s\n", i, cmp.Or(last, "0")))
 		}
 	}
-	o := Options{Plaintexts: write(t, filepath.Join(dir, "plain.txt"), list)}
+	o := Options{Plaintexts: write(t, filepath.Join(dir, "sent.txt"), list)}
+	write(t, filepath.Join(dir, "key.txt"), "")
+	write(t, filepath.Join(dir, "README.txt"), "")
 	f := open(t, dir, o)
+	if !slices.Equal(f.Unread, []string{"README.txt, key.txt"}) {
+		t.Errorf("unread: %q", f.Unread)
+	}
 	b := readAll(t, f)
 	for i := range 12 {
 		if b.Values[2*i] != float64(i+1)/1000 || int(b.Plaintext[i][15]) != i+1 || (b.Flags[i] == capture.Clipped) != (i == 1 || i == 2) {

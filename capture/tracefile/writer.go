@@ -224,7 +224,7 @@ func (w *Writer) land(tally *capture.Tally) error {
 		if err := a.file.Close(); err != nil {
 			return err
 		}
-		m.Arrays = append(m.Arrays, ManifestArray{a.name + ".npy", a.dtype.String(), a.cols, a.crc})
+		m.Arrays = append(m.Arrays, ManifestArray{a.name + ".npy", fmt.Sprint(a.dtype), a.cols, a.crc})
 		paths = slices.Insert(paths, 0, a.file.Name())
 	}
 	text, err := json.MarshalIndent(m, "", " ")

@@ -148,7 +148,12 @@ func (l *library) number(datatype id) Number {
 	if size != 1 && size != 2 && size != 4 && size != 8 {
 		return Number{}
 	}
-	switch l.H5Tget_class(datatype) {
+	class := l.H5Tget_class(datatype)
+	if class == classInteger || class == classFloat {
+		bits := int(l.H5Tget_precision(datatype))
+		sound(bits > 0 && int(l.H5Tget_offset(datatype))+bits <= 8*size)
+	}
+	switch class {
 	case classEnum: // h5py's bool
 		return l.number(l.temporary(l.H5Tget_super(datatype)))
 	case classFloat:
@@ -157,6 +162,13 @@ func (l *library) number(datatype id) Number {
 		return Number{"ui"[min(1, check(l, l.H5Tget_sign(datatype)))], size}
 	}
 	return Number{}
+}
+
+// sound refuses a type whose parts lie outside it, which the library would follow into a crash.
+func sound(ok bool) {
+	if !ok {
+		refuse("the description of its type is damaged")
+	}
 }
 
 func (l *library) memoryType(n Number) id {

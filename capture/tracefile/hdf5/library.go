@@ -39,6 +39,8 @@ type errorRecord struct {
 }
 
 // library is the loaded libhdf5. Its functions are for use within do.
+//
+//nolint:revive // The fields are bound by their C names.
 type library struct {
 	handle uintptr
 	lock   sync.Mutex // not every build of the library is thread-safe
@@ -83,17 +85,20 @@ type library struct {
 	H5Sget_simple_extent_npoints func(space id) int64
 	H5Sselect_hyperslab          func(space id, operation int32, start, stride, count, block *[maxRank]uint64) int32
 
-	H5Tget_class       func(datatype id) int32
-	H5Tget_size        func(datatype id) uintptr
-	H5Tget_sign        func(datatype id) int32
-	H5Tget_super       func(datatype id) id
-	H5Tget_nmembers    func(datatype id) int32
-	H5Tget_member_name func(datatype id, n uint32) *byte
-	H5Tget_member_type func(datatype id, n uint32) id
-	H5Tget_array_dims2 func(datatype id, dims *[maxRank]uint64) int32
-	H5Tarray_create2   func(base id, rank uint32, dims *[maxRank]uint64) id
-	H5Tcreate          func(class int32, size uintptr) id
-	H5Tinsert          func(compound id, name string, offset uintptr, member id) int32
+	H5Tget_class         func(datatype id) int32
+	H5Tget_size          func(datatype id) uintptr
+	H5Tget_precision     func(datatype id) uintptr
+	H5Tget_offset        func(datatype id) int32
+	H5Tget_member_offset func(datatype id, n uint32) uintptr
+	H5Tget_sign          func(datatype id) int32
+	H5Tget_super         func(datatype id) id
+	H5Tget_nmembers      func(datatype id) int32
+	H5Tget_member_name   func(datatype id, n uint32) *byte
+	H5Tget_member_type   func(datatype id, n uint32) id
+	H5Tget_array_dims2   func(datatype id, dims *[maxRank]uint64) int32
+	H5Tarray_create2     func(base id, rank uint32, dims *[maxRank]uint64) id
+	H5Tcreate            func(class int32, size uintptr) id
+	H5Tinsert            func(compound id, name string, offset uintptr, member id) int32
 
 	H5Aget_num_attrs func(object id) int32
 	H5Aopen_by_idx   func(at id, object string, index, order int32, n uint64, access, linkAccess id) id

@@ -78,12 +78,15 @@ func (l *library) member(compound id, n uint32) (m member) {
 	m.Name, m.Width = unix.BytePtrToString(name), 1
 	l.H5free_memory(name)
 	datatype := l.temporary(l.H5Tget_member_type(compound, n))
+	size := l.H5Tget_size(datatype)
+	sound(size > 0 && l.H5Tget_member_offset(compound, n)+size <= l.H5Tget_size(compound))
 	if m.array = l.H5Tget_class(datatype) == classArray; m.array {
 		var dims [maxRank]uint64
 		if l.H5Tget_array_dims2(datatype, &dims) != 1 || dims[0] > MaxMemberWidth {
 			return m
 		}
 		m.Width, datatype = int(dims[0]), l.temporary(l.H5Tget_super(datatype))
+		sound(l.H5Tget_class(datatype) > classFloat || size == uintptr(m.Width)*l.H5Tget_size(datatype))
 	}
 	m.Number = l.number(datatype)
 	return m
