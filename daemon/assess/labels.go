@@ -1,6 +1,9 @@
 package assess
 
 import (
+	"encoding/binary"
+	"math/bits"
+
 	"github.com/leakloop/leakloop/analysis/aes"
 	"github.com/leakloop/leakloop/capture"
 )
@@ -36,6 +39,15 @@ func secretLabels() []aes.Label {
 	})...)
 }
 
+// ciphertextLabels cover code that handles the ciphertext by the byte, and code that does by the word.
 func ciphertextLabels() []aes.Label {
-	return byWeight(func(b *capture.Batch, i, position int) byte { return b.Ciphertext[i][position] })
+	labels := byWeight(func(b *capture.Batch, i, position int) byte { return b.Ciphertext[i][position] })
+	for word := range 4 {
+		labels = append(labels, aes.Label{Classes: 9, Of: func(b *capture.Batch, i int) byte {
+			// Weights far from 16 are rare, so the ends are pooled.
+			weight := bits.OnesCount32(binary.LittleEndian.Uint32(b.Ciphertext[i][4*word:]))
+			return byte(min(max(weight, 12), 20) - 12)
+		}})
+	}
+	return labels
 }

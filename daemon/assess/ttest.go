@@ -95,9 +95,10 @@ func (t *TTest) secretCurve(first []float64) []float64 {
 	for i, value := range t.control.Curve(stats.FirstOrder) {
 		plaintext[i] = math.Abs(value) > threshold
 	}
-	for label, curve := range t.ciphertext.Curves(stats.BySize) {
+	curves := t.ciphertext.Curves(stats.BySize)
+	for label, curve := range curves {
 		// A false alarm here would excuse a leak, so it is held to the stricter level.
-		threshold := t.ciphertext.Threshold(label, stats.BySize, siteAlpha, 16*samples)
+		threshold := t.ciphertext.Threshold(label, stats.BySize, siteAlpha, len(curves)*samples)
 		for i, snr := range curve {
 			ciphertext[i] = ciphertext[i] || snr > threshold
 		}

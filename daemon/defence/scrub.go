@@ -57,8 +57,10 @@ func scrubLines(site noise.Site, cause firmware.Cause) (lines []string) {
 		// Nothing reads below the stack pointer. The store loads both latches too.
 		lines = append(lines, "str "+random+", [sp, #-4]")
 	}
-	if dead := site.Overwrites(); cause&firmware.Register != 0 && dead != "" {
-		return append(lines, "orr "+dead+", "+random+", "+random)
+	if cause&firmware.Register != 0 {
+		for _, dead := range site.Overwrites() {
+			lines = append(lines, "orr "+dead+", "+random+", "+random)
+		}
 	}
 	if cause&(firmware.LatchA|firmware.LatchB) != 0 && len(lines) == 0 {
 		return []string{"orr " + random + ", " + random + ", " + random}

@@ -1,27 +1,40 @@
 package noise
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
 
-// Overwrites returns the register that the site's instruction writes without reading,
-// and which is therefore free for use just before it. It returns "" unless that is certain.
-func (s Site) Overwrites() string {
+// Overwrites returns the registers that the site's instruction writes without reading,
+// and which are therefore free for use just before it. It leaves out any that are not certain.
+func (s Site) Overwrites() (names []string) {
 	in := instruction(s.Text)
 	operands := in.operands()
 	isOneOf := func(mnemonics string) bool {
 		return slices.ContainsFunc(strings.Fields(mnemonics), func(m string) bool { return in.mnemonic() == m || in.mnemonic() == m+"s" })
 	}
-	// With two operands, the instructions of the second list read their destination.
-	writes := isOneOf("ldr ldrb ldrh ldrsb ldrsh mov movw mvn uxtb uxth sxtb sxth ubfx sbfx rev rev16 rbit") ||
-		len(operands) >= 3 && isOneOf("add sub rsb and orr orn eor bic lsl lsr asr ror mul mla") &&
-			(register(operands[2]) >= 0 || strings.HasPrefix(operands[2], "#"))
-	target := register(operands[0])
-	sources := statement{args: strings.Join(operands[1:], ",")}.registers()
-	const sp = 13
-	if !writes || s.Conditional || target < 0 || target == sp || target == pc || sources&(1<<target) != 0 {
-		return ""
+	named := func(operands []string) uint16 { return statement{args: strings.Join(operands, ",")}.registers() }
+	var written uint16
+	switch {
+	case s.Conditional:
+	case isOneOf("pop"):
+		written = named(operands)
+	case isOneOf("ldm ldmia ldmfd ldmdb"):
+		written = named(operands[1:]) &^ named(operands[:1])
+	case isOneOf("ldrd") && len(operands) > 2 && register(operands[1]) >= 0:
+		written = named(operands[:2]) &^ named(operands[2:])
+	case isOneOf("ldr ldrb ldrh ldrsb ldrsh mov movw mvn uxtb uxth sxtb sxth ubfx sbfx rev rev16 rbit"),
+		// With one source operand, these read their destination.
+		isOneOf("add sub rsb and orr orn eor bic lsl lsr asr ror mul mla") && len(operands) >= 3 &&
+			(register(operands[2]) >= 0 || strings.HasPrefix(operands[2], "#")):
+		written = named(operands[:1]) &^ named(operands[1:])
 	}
-	return operands[0]
+	const sp = 13
+	for r := range pc {
+		if r != sp && written&(1<<r) != 0 {
+			names = append(names, fmt.Sprint("r", r))
+		}
+	}
+	return names
 }
