@@ -77,6 +77,26 @@ func AddClasses(sums []CodeSums, rows []Packed, by Sorted) {
 	addClassesAVX2(&sums[0], &rows[0], &by.order[0], &by.sizes[0], len(by.sizes))
 }
 
+// PackValues is Pack and AddSquares for real samples, which it takes as distances from origin.
+func PackValues(dst []Row, src []float64, stride, width int, origin, squares *Row) {
+	if !vectorized() || len(dst) == 0 || width < Tile {
+		packValuesPlain(dst, src, stride, width, origin, squares)
+		return
+	}
+	_ = src[(len(dst)-1)*stride:][Tile-1]
+	packValuesAVX2(&dst[0], &src[0], len(dst), stride, origin, squares)
+}
+
+// AddValueClasses is AddClasses for real samples.
+func AddValueClasses(sums, rows []Row, by Sorted) {
+	if !vectorized() || by.rows == 0 {
+		addValueClassesPlain(sums, rows, by.order, by.sizes)
+		return
+	}
+	_, _ = sums[len(by.sizes)-1], rows[by.rows-1]
+	addValueClassesAVX2(&sums[0], &rows[0], &by.order[0], &by.sizes[0], len(by.sizes))
+}
+
 // AddPowers adds to dst the runs of src, samples long, that begin at starts.
 func AddPowers(dst []Powers, src []int16, starts []int, samples int) {
 	groups := 0

@@ -17,6 +17,12 @@ func addClassesAVX2(sums *[64]int32, rows *[32]uint32, order *uint16, sizes *uin
 func addPowersAVX2(dst *float64, src *int16, starts *int, traces int, groups int)
 
 //go:noescape
+func packValuesAVX2(dst *[64]float64, src *float64, rows int, stride int, origin *[64]float64, squares *[64]float64)
+
+//go:noescape
+func addValueClassesAVX2(sums *[64]float64, rows *[64]float64, order *uint16, sizes *uint16, classes int)
+
+//go:noescape
 func centreAVX2(dst *[64]float64, sums *[64]int32, counts *float64, rows int, whole *[64]float64, fraction *[64]float64)
 
 //go:noescape

@@ -15,3 +15,5 @@ func weighSquaresAVX2(*Row, *Row, *float64, int)               {}
 func butterfliesAVX2(*float64, int)                            {}
 func addScaledRowsAVX2(*Row, *Row, *float64, int)              {}
 func rowPeaksAVX2(*float64, *Row, *Row, int)                   {}
+func packValuesAVX2(*Row, *float64, int, int, *Row, *Row)      {}
+func addValueClassesAVX2(*Row, *Row, *uint16, *uint16, int)    {}

@@ -44,6 +44,29 @@ func addClassesPlain(sums []CodeSums, rows []Packed, order, sizes []uint16) {
 	}
 }
 
+func packValuesPlain(dst []Row, src []float64, stride, width int, origin, squares *Row) {
+	for i := range dst {
+		clear(dst[i][width:])
+		for t, v := range src[i*stride:][:width] {
+			d := v - origin[t]
+			dst[i][t] = d
+			squares[t] += d * d
+		}
+	}
+}
+
+func addValueClassesPlain(sums, rows []Row, order, sizes []uint16) {
+	for class, size := range sizes {
+		sum := &sums[class]
+		for _, i := range order[:size] {
+			for t, v := range &rows[i] {
+				sum[t] += v
+			}
+		}
+		order = order[size:]
+	}
+}
+
 func centrePlain(dst []Row, sums []CodeSums, counts []float64, whole, fraction *Row) {
 	for i, n := range counts {
 		for t := range Tile {

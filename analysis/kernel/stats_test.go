@@ -92,10 +92,22 @@ func TestRowKernelsMatchTheirTwins(t *testing.T) {
 	for i := range 37 * Tile {
 		sums[i/Tile][i%Tile] = int32(r.Uint32())
 	}
+	order, sizes, values := []uint16{255, 0, 7, 7, 100}, []uint16{0, 4, 0, 1, 0}, make([]float64, 8*70+Tile)
+	for i := range values {
+		values[i] = src[i/Tile][i%Tile]
+	}
 	for name, twins := range map[string][2]func(dst []Row){
 		"Centre": {
 			func(dst []Row) { Centre(dst, sums, factors, &few[0], &few[1]) },
 			func(dst []Row) { centrePlain(dst, sums, factors, &few[0], &few[1]) },
+		},
+		"PackValues": {
+			func(dst []Row) { PackValues(dst[:9], values, 70, Tile, &few[0], &dst[9]) },
+			func(dst []Row) { packValuesPlain(dst[:9], values, 70, Tile, &few[0], &dst[9]) },
+		},
+		"AddValueClasses": {
+			func(dst []Row) { AddValueClasses(dst, src, NewSorted(order, sizes)) },
+			func(dst []Row) { addValueClassesPlain(dst, src, order, sizes) },
 		},
 		"WeighSquares": {
 			func(dst []Row) { WeighSquares(&dst[0], src, factors) },

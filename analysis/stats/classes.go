@@ -59,7 +59,6 @@ func (s *samples) len() int { return len(s.classes[0]) }
 // chunk is up to chunkTraces traces, sorted by class.
 type chunk struct {
 	first, n int
-	order    []uint16 // the traces of each row in turn
 	sizes    []uint16 // by row
 	sorted   kernel.Sorted
 }
@@ -126,7 +125,8 @@ func (s *classSums) take(in *samples) {
 		}
 	}
 	limit := holdTraces(s.rows())
-	if in.len() > limit {
+	// Once the table exists, a batch of half the limit is not worth copying.
+	if in.len() > limit || in.len() > limit/2 && s.traces > limit {
 		s.store(in)
 		return
 	}
@@ -200,17 +200,17 @@ func (s *classSums) sort(in *samples) []chunk {
 			next[row] = total
 			total += int(size)
 		}
-		c.order = make([]uint16, total)
+		order := make([]uint16, total)
 		for p, classes := range in.classes {
 			next := next[s.firstRow[p]:]
 			for i, class := range classes[c.first:][:c.n] {
 				if class != noClass {
-					c.order[next[class]] = uint16(i)
+					order[next[class]] = uint16(i)
 					next[class]++
 				}
 			}
 		}
-		c.sorted = kernel.NewSorted(c.order, c.sizes)
+		c.sorted = kernel.NewSorted(order, c.sizes)
 		chunks[k] = c
 	}
 	return chunks

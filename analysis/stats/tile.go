@@ -45,11 +45,11 @@ func (s *classSums) fold(t *tile, index int, in *samples, chunks []chunk, w *scr
 	for _, c := range chunks {
 		if s.layout.Float {
 			w.centred = slices.Grow(w.centred[:0], c.n)[:c.n]
-			t.foldValues(w.centred, in.values[c.first*stride+first:], stride, width, c)
+			t.foldValues(w.centred, in.values[c.first*stride+first:], stride, width, s.rows(), c)
 			continue
 		}
 		if len(t.codes) == 0 {
-			t.codes = append(t.codes, make([]kernel.CodeSums, len(c.sizes))...)
+			t.codes = append(t.codes, make([]kernel.CodeSums, s.rows())...)
 		}
 		w.packed = slices.Grow(w.packed[:0], c.n)[:c.n]
 		kernel.Pack(w.packed, in.codes[c.first*stride+first:], stride, width)
@@ -58,28 +58,15 @@ func (s *classSums) fold(t *tile, index int, in *samples, chunks []chunk, w *scr
 	}
 }
 
-func (t *tile) foldValues(centred []kernel.Row, src []float64, stride, width int, c chunk) {
+func (t *tile) foldValues(centred []kernel.Row, src []float64, stride, width, rows int, c chunk) {
 	if len(t.values) == 0 {
-		t.values = append(t.values, make([]kernel.Row, len(c.sizes))...)
+		t.values = append(t.values, make([]kernel.Row, rows)...)
 		for j := range width {
 			t.origin[j] = columnMean(src[j:], stride, c.n)
 		}
 	}
-	for i := range centred {
-		row := &centred[i]
-		for j, v := range src[i*stride:][:width] {
-			d := v - t.origin[j]
-			row[j] = d
-			t.valueSquares[j] += d * d
-		}
-	}
-	order := c.order
-	for row, size := range c.sizes {
-		for _, i := range order[:size] {
-			floats.Add(t.values[row][:width], centred[i][:width])
-		}
-		order = order[size:]
-	}
+	kernel.PackValues(centred, src, stride, width, &t.origin, &t.valueSquares)
+	kernel.AddValueClasses(t.values, centred, c.sorted)
 }
 
 // columnMean returns the mean of n values that lie stride apart. It is exact if they are all equal.

@@ -22,6 +22,8 @@ func main() {
 	addSquares()
 	addClasses()
 	addPowers()
+	packValues()
+	addValueClasses()
 	centre()
 	weighSquares()
 	butterflies()

@@ -6,6 +6,62 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
+// packValues and addValueClasses are pack, addSquares and addClasses for real samples.
+func packValues() {
+	function("packValuesAVX2", "dst *[64]float64, src *float64, rows, stride int, origin, squares *[64]float64")
+	dst, src, rows, stride := argument("dst"), argument("src"), argument("rows"), argument("stride")
+	origin, squares, ahead := argument("origin"), argument("squares"), build.GP64()
+	build.SHLQ(operand.U8(3), stride)
+	build.IMUL3Q(operand.U8(6), stride, ahead)
+	repeat("row", rows, func() {
+		for offset := 0; offset <= realRow; offset += line {
+			build.PREFETCHT0(operand.Mem{Base: src, Index: ahead, Scale: 1, Disp: offset})
+		}
+		for offset := 0; offset < realRow; offset += vector {
+			v := load(at(src, offset))
+			build.VSUBPD(at(origin, offset), v, v)
+			build.VMOVDQU(v, at(dst, offset))
+			build.VFMADD213PD(at(squares, offset), v, v)
+			build.VMOVDQU(v, at(squares, offset))
+		}
+		build.ADDQ(stride, src)
+		advance(dst, realRow)
+	})
+	finish()
+}
+
+func addValueClasses() {
+	function("addValueClassesAVX2", "sums, rows *[64]float64, order, sizes *uint16, classes int")
+	sums, rows, order, sizes, classes := argument("sums"), argument("rows"), argument("order"), argument("sizes"), argument("classes")
+	repeat("class", classes, func() {
+		size := build.GP64()
+		build.MOVWQZX(at(sizes, 0), size)
+		build.TESTQ(size, size)
+		build.JZ(operand.LabelRef("next"))
+		totals := make([]reg.VecVirtual, realRow/vector) // every register there is
+		for i := range totals {
+			totals[i] = load(at(sums, i*vector))
+		}
+		repeat("trace", size, func() {
+			row := build.GP64()
+			build.MOVWQZX(at(order, 0), row)
+			build.SHLQ(operand.U8(9), row)
+			build.ADDQ(rows, row)
+			for i, total := range totals {
+				build.VADDPD(at(row, i*vector), total, total)
+			}
+			advance(order, 2)
+		})
+		for i, total := range totals {
+			build.VMOVDQU(total, at(sums, i*vector))
+		}
+		build.Label("next")
+		advance(sizes, 2)
+		advance(sums, realRow)
+	})
+	finish()
+}
+
 func centre() {
 	function("centreAVX2", "dst *[64]float64, sums *[64]int32, counts *float64, rows int, whole, fraction *[64]float64")
 	dst, sums, counts, rows := argument("dst"), argument("sums"), argument("counts"), argument("rows")
