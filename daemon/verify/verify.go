@@ -67,6 +67,9 @@ func Folder(ctx context.Context, dir string) (*Report, error) {
 		for _, cycle := range summary.Cycles {
 			c.checkCycle(result.Folder(dir), &cycle)
 		}
+		if summary.Verdict != nil {
+			c.checkCaptures(filepath.Join(dir, "verdict"), summary.Verdict.Tally)
+		}
 	} else if c.Segments+len(c.counted)+len(c.Problems) == 0 {
 		return nil, capture.BadInput(fmt.Errorf("%s has nothing with a checksum: give a campaign's folder, or a SET that leakloop wrote", dir))
 	}
@@ -118,20 +121,26 @@ func (c *checker) walk(ctx context.Context, dir string, depth int) error {
 	return nil
 }
 
-func (c *checker) checkCycle(folder result.Folder, cycle *result.Cycle) {
-	dir := folder.CycleDir(cycle.Index)
-	segments := filepath.Join(dir, "segments")
-	if held := c.counted[segments]; held != cycle.Traces {
-		c.problem("%s has %d traces, and summary.json counts %d", segments, held, cycle.Traces)
-	}
+// checkCaptures compares all the traces under dir with their tally, which shows a lost last segment.
+func (c *checker) checkCaptures(dir string, tally capture.Tally) {
 	held := 0
 	for path, traces := range c.counted {
 		if strings.HasPrefix(path, dir+string(filepath.Separator)) {
 			held += traces
 		}
 	}
-	if held != cycle.Tally.Stored && c.counted[segments] == cycle.Traces {
-		c.problem("%s has %d traces in all its captures, and summary.json counts %d", dir, held, cycle.Tally.Stored)
+	if held != tally.Stored {
+		c.problem("%s has %d traces in all its captures, and summary.json counts %d", dir, held, tally.Stored)
+	}
+}
+
+func (c *checker) checkCycle(folder result.Folder, cycle *result.Cycle) {
+	dir := folder.CycleDir(cycle.Index)
+	segments := filepath.Join(dir, "segments")
+	if held := c.counted[segments]; held != cycle.Traces {
+		c.problem("%s has %d traces, and summary.json counts %d", segments, held, cycle.Traces)
+	} else {
+		c.checkCaptures(dir, cycle.Tally)
 	}
 	if own, err := result.ReadJSON[result.Cycle](filepath.Join(dir, "result.json")); err != nil {
 		c.problem("%v", err)

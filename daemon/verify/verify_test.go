@@ -31,7 +31,8 @@ func campaign(t *testing.T) string {
 	}
 	cycle := result.Cycle{FirmwareSHA256: fmt.Sprintf("%x", sha256.Sum256([]byte("image"))), Traces: 6, Tally: capture.Tally{Captured: 12, Stored: 12}}
 	if err := errors.Join(os.WriteFile(folder.ImagePath(0), []byte("image"), 0o600), os.WriteFile(folder.SettingsPath(), nil, 0o600),
-		folder.WriteCycle(&cycle, &result.Detail{}), folder.WriteSummary(&result.Summary{Format: result.Format, Cycles: []result.Cycle{cycle}})); err != nil {
+		folder.WriteCycle(&cycle, &result.Detail{}), folder.WriteSummary(&result.Summary{Format: result.Format, Cycles: []result.Cycle{cycle},
+			Verdict: &result.Verdict{Tally: b.Tally()}})); err != nil {
 		t.Fatal(err)
 	}
 	return string(folder)
@@ -65,6 +66,7 @@ func TestDamageIsNamed(t *testing.T) {
 		{"cycles/000/segments/000002", os.RemoveAll, "segments has 4 traces, and summary.json counts 6"},
 		{"cycles/000/segments", os.RemoveAll, "segments has 0 traces"},
 		{"cycles/000/profiling/000002", os.RemoveAll, "10 traces in all its captures"},
+		{"verdict/best/segments/000002", os.RemoveAll, "verdict has 4 traces"},
 		{"verdict/best/segments/000000/traces.npy", shorten, "verdict/best/segments/000000/traces.npy: is truncated"},
 		{"cycles/000/firmware.elf", shorten, "firmware.elf does not have the SHA-256"},
 		{"cycles/000/firmware.elf", os.Remove, "firmware.elf: no such file"},
