@@ -54,7 +54,6 @@ func contract(t *testing.T, s drivers.Settings) {
 
 	_, err = c.Flasher.Load(t.Context(), image.Program)
 	check(t, err)
-	defer func() { check(t, c.Flasher.Restart(t.Context())) }()
 	c.window.Range, err = capture.NewAcquirer(c.Bench, slog.New(slog.DiscardHandler)).PickRange(t.Context(), c.job, c.window.Duration)
 	check(t, errors.Join(err, c.Target.Connect(t.Context())))
 

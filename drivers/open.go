@@ -116,12 +116,13 @@ func OpenTarget(s Settings, log *slog.Logger) (*capture.Bench, error) {
 	if err != nil {
 		return nil, errors.Join(err, port.Close())
 	}
+	flasher := stm32boot.New(port, resetter, clock, s.Flash, log)
 	return &capture.Bench{
 		Info:    capture.BenchInfo{Kind: PicoScope, Target: describe(board), CPUHz: board.CPUHz()},
 		Clock:   clock,
 		Target:  simpleserial.New(port, clock, board.CPUHz(), s.Target),
-		Flasher: stm32boot.New(port, resetter, clock, s.Flash, log),
-		Closer:  port,
+		Flasher: flasher,
+		Closer:  closer(func() error { return errors.Join(flasher.Close(), port.Close()) }),
 	}, nil
 }
 

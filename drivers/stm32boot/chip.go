@@ -53,6 +53,7 @@ func (f *Flasher) enter(ctx context.Context) error {
 	if err := f.resetter.Reset(ctx, true); err != nil {
 		return err
 	}
+	f.diverted = true
 	if err := f.rom.synchronise(); err != nil {
 		return fmt.Errorf("%w; check power, TX to PA10, RX to PA9, and that bench.reset drives BOOT0 high while NRST rises", err)
 	}

@@ -28,6 +28,7 @@ type Flasher struct {
 	eraseCommand byte
 	record       record
 	massErased   bool             // and not yet counted, since a protected chip hides its ID
+	diverted     bool             // the chip is not running what is in its flash
 	inRAM        *capture.Program // the last program loaded, if a reset loses it
 }
 
@@ -95,8 +96,22 @@ func (f *Flasher) Restart(ctx context.Context) error {
 		if err := f.rom.port.Reopen(); err != nil {
 			return err
 		}
-		return f.resetter.Reset(ctx, false)
+		return f.runFlash(ctx)
 	})
+}
+
+func (f *Flasher) runFlash(ctx context.Context) error {
+	err := f.resetter.Reset(ctx, false)
+	f.diverted = f.diverted && err != nil
+	return err
+}
+
+// Close leaves the chip running what is in its flash, not its bootloader or a program in SRAM.
+func (f *Flasher) Close() error {
+	if !f.diverted {
+		return nil
+	}
+	return f.runFlash(context.Background())
 }
 
 // load is the progress of one call of Load, across its attempts.
@@ -195,7 +210,7 @@ func (f *Flasher) loadFlash(ctx context.Context, l *load) error {
 			return err
 		}
 	}
-	return f.resetter.Reset(ctx, false)
+	return f.runFlash(ctx)
 }
 
 // rewrite erases the dirty pages and writes the changed ones.
