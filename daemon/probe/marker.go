@@ -205,7 +205,8 @@ func (s Stopwatch) lengths(ctx context.Context, job *capture.Job, window int) ([
 		return nil, err
 	}
 	for first := 0; slices.ContainsFunc(lengths, func(l []float64) bool { return len(l) < repeats }); first += runTraces {
-		if err := s.record(ctx, job, capture.Window{Duration: s.duration(window), TriggerLine: true}, first, &line); err != nil {
+		began, err := s.record(ctx, job, capture.Window{Duration: s.duration(window), TriggerLine: true}, first, &line)
+		if err != nil {
 			return nil, err
 		}
 		after, err := s.cycleTime(ctx, job)
@@ -217,8 +218,8 @@ func (s Stopwatch) lengths(ctx context.Context, job *capture.Job, window int) ([
 			if samples == line.Samples {
 				return nil, errEndless
 			}
-			// The looks at the clock are about half a run before this run and half a run after it.
-			cycle := before + (after-before)*(float64(i)+0.5+runTraces/2)/(2*runTraces)
+			at := began.Add(time.Duration(i) * s.duration(window))
+			cycle := before.seconds + (after.seconds-before.seconds)*min(1, float64(at.Sub(before.at))/float64(after.at.Sub(before.at)))
 			lengths[line.Copy[i]] = append(lengths[line.Copy[i]], float64(samples)*line.Interval/cycle)
 		}
 		before = after
@@ -226,28 +227,35 @@ func (s Stopwatch) lengths(ctx context.Context, job *capture.Job, window int) ([
 	return lengths, nil
 }
 
-// cycleTime returns the seconds that a CPU cycle takes just now.
-func (s Stopwatch) cycleTime(ctx context.Context, job *capture.Job) (float64, error) {
+// look is how long a CPU cycle took at some time.
+type look struct {
+	seconds float64
+	at      time.Time
+}
+
+func (s Stopwatch) cycleTime(ctx context.Context, job *capture.Job) (look, error) {
 	if s.Bench.Info.Locked {
-		return 1 / s.Bench.Info.CPUHz, nil
+		return look{1 / s.Bench.Info.CPUHz, s.Bench.Clock.Now()}, nil
 	}
 	var power capture.Batch
-	if err := s.record(ctx, job, capture.Window{Duration: s.duration(clockCycles), Range: s.Range}, 0, &power); err != nil {
-		return 0, err
+	began, err := s.record(ctx, job, capture.Window{Duration: s.duration(clockCycles), Range: s.Range}, 0, &power)
+	if err != nil {
+		return look{}, err
 	}
 	clock, err := align.NewClock(&power)
 	if err != nil {
-		return 0, fmt.Errorf("%w: check the probe, and that bench.board has the board's true clock", err)
+		return look{}, fmt.Errorf("%w: check the probe, and that bench.board has the board's true clock", err)
 	}
-	return clock.Rate() * power.Interval, nil
+	return look{clock.Rate() * power.Interval, began}, nil
 }
 
-func (s Stopwatch) record(ctx context.Context, job *capture.Job, window capture.Window, first int, into *capture.Batch) error {
+func (s Stopwatch) record(ctx context.Context, job *capture.Job, window capture.Window, first int, into *capture.Batch) (began time.Time, err error) {
 	if _, err := s.Acquirer.Prepare(ctx, job, window); err != nil {
-		return err
+		return began, err
 	}
-	_, err := s.Acquirer.Acquire(ctx, job, first, runTraces, into)
-	return err
+	began = s.Bench.Clock.Now()
+	_, err = s.Acquirer.Acquire(ctx, job, first, runTraces, into)
+	return began, err
 }
 
 func (s Stopwatch) duration(cycles int) time.Duration {
