@@ -4,12 +4,14 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"os"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/leakloop/leakloop/analysis/align"
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/daemon/config"
 	"github.com/leakloop/leakloop/drivers"
 	"github.com/leakloop/leakloop/drivers/picoscope/picotest"
 	"github.com/leakloop/leakloop/drivers/serialport"
@@ -40,6 +42,18 @@ func TestContractDouble(t *testing.T) {
 	chip := sim.Defaults()
 	chip.Preset = sim.Paper
 	contract(t, picotest.New(t, chip).Settings)
+}
+
+// LEAKLOOP_BENCH=$PWD/configs/picoscope.yaml go test ./drivers -run ContractHardware -v -count 1
+func TestContractHardware(t *testing.T) {
+	path := os.Getenv("LEAKLOOP_BENCH")
+	if path == "" {
+		t.Skip("LEAKLOOP_BENCH does not name a settings file")
+	}
+	settings, err := config.Load(path, nil)
+	check(t, err)
+	settings.Bench.Flash.Unprotect = false
+	contract(t, settings.Bench)
 }
 
 // contract checks what acquisition relies on. It loads into SRAM, so a real board keeps its flash.

@@ -17,5 +17,6 @@ func rootCommand(c *console) *cobra.Command {
 	root.AddCommand(analyzeCommand(c))
 	root.AddCommand(attackCommand(c))
 	root.AddCommand(synthCommand(c))
+	root.AddCommand(doctorCommand(c), simCommand(c), hostCommand())
 	return root
 }

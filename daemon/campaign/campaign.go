@@ -17,6 +17,7 @@ import (
 	"github.com/leakloop/leakloop/analysis/attack"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/daemon/defence"
+	"github.com/leakloop/leakloop/daemon/probe"
 	"github.com/leakloop/leakloop/daemon/result"
 	"github.com/leakloop/leakloop/firmware"
 )
@@ -40,7 +41,8 @@ type Campaign struct {
 	acquirer   *capture.Acquirer
 	history    []defence.Attempt
 	causes     []firmware.Cause
-	loaded     *build // what the board runs; nil until this process has made sure
+	loaded     *build        // what the board runs; nil until this process has made sure
+	timing     *probe.Timing // of the marker search; nil before it
 	phaseStart time.Time
 }
 
@@ -73,6 +75,9 @@ func (c *Campaign) Run(ctx context.Context) error {
 func (c *Campaign) start(ctx context.Context) error {
 	c.acquirer = capture.NewAcquirer(c.Bench, c.Log)
 	c.acquirer.OnAttempt = c.postHealth
+	if err := c.recallTiming(); err != nil {
+		return err
+	}
 	c.Firmware.describe(&c.Summary.Setup)
 	c.warn(c.Firmware.untouched.report.Warnings...)
 	for i := range c.Summary.Cycles {

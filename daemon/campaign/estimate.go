@@ -9,6 +9,7 @@ import (
 	"github.com/leakloop/leakloop/capture/tracefile"
 	"github.com/leakloop/leakloop/daemon/assess"
 	"github.com/leakloop/leakloop/daemon/defence"
+	"github.com/leakloop/leakloop/daemon/probe"
 	"github.com/leakloop/leakloop/daemon/result"
 )
 
@@ -20,7 +21,6 @@ const (
 	assumedExchangeTime   = 0.0022 // seconds for one encryption over SimpleSerial v2.1
 	assumedFlashTime      = 10     // seconds for a pool
 	assumedRebuildTime    = 2      // seconds to link and load into SRAM
-	assumedProbeLoads     = 4      // for finding the timing and profiling instructions
 	assumedCycleFileBytes = 2 << 20
 )
 
@@ -134,7 +134,8 @@ func (f *Firmware) Estimate(s *Settings, folder result.Folder, done int, cpuHz, 
 	if s.Delivery == deliveryFlash && s.Firmware != firmwareOnBoard {
 		e.Erases = 1
 		if f.cipher != nil {
-			e.Erases = max(0, cycles-done) + 2 + assumedProbeLoads
+			// The verdict takes two loads, and the marker search one more to put the build back.
+			e.Erases = max(0, cycles-done) + 2 + probe.MaxLoads + 1
 		}
 	}
 	var err error

@@ -8,6 +8,7 @@ import (
 
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/daemon/defence"
+	"github.com/leakloop/leakloop/daemon/probe"
 	"github.com/leakloop/leakloop/daemon/result"
 	"github.com/leakloop/leakloop/firmware"
 	"github.com/leakloop/leakloop/firmware/noise"
@@ -28,6 +29,7 @@ type build struct {
 	plan   defence.Plan
 	image  *firmware.Image
 	report firmware.Report
+	timing *probe.Timing // nil unless this very build was timed on the bench
 }
 
 func (b *build) ours() bool { return b.image.Pool > 0 }
@@ -41,6 +43,12 @@ func (b *build) sites() []int {
 }
 
 func (b *build) cpuCycles() int { return int(math.Round(b.report.CPUCycles)) }
+
+// OnBoard reports whether the campaign assesses whatever is on the board.
+func (s *Settings) OnBoard() bool { return s.Firmware == firmwareOnBoard }
+
+// Builds reports whether the campaign compiles its firmware.
+func (s *Settings) Builds() bool { return !s.OnBoard() && !firmware.IsImage(s.Firmware) }
 
 // LoadFirmware compiles and checks the firmware that s names. It needs no bench.
 func LoadFirmware(ctx context.Context, s *Settings, tools firmware.Settings, board firmware.Board) (*Firmware, error) {
@@ -109,7 +117,7 @@ func checked(plan defence.Plan, image *firmware.Image) (*build, error) {
 		return nil, err
 	}
 	plan.Noise = image.Plan
-	return &build{plan, image, *report}, nil
+	return &build{plan: plan, image: image, report: *report}, nil
 }
 
 // overhead returns a build's CPU cycles over the yardstick's, or 0 if they are not known.

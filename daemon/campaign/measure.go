@@ -88,6 +88,9 @@ func (c *Campaign) setUp(ctx context.Context, t take) (*measurement, error) {
 	if err := c.pickRange(ctx, t, *job); err != nil {
 		return nil, err
 	}
+	if err := c.timeBuild(ctx, t); err != nil {
+		return nil, err
+	}
 	cycles, course, err := c.window(ctx, t, job)
 	if err != nil {
 		return nil, err

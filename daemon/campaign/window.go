@@ -9,16 +9,12 @@ import (
 
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/daemon/assess"
+	"github.com/leakloop/leakloop/daemon/probe"
 	"github.com/leakloop/leakloop/firmware"
 )
 
 // tailCycles follow the trigger pulse into the window, so that the last leak is seen whole.
 const tailCycles = 12
-
-// timeline returns when each instruction of one copy runs on this bench.
-func (c *Campaign) timeline(b *build, member int, wholeCall bool) (*firmware.Timeline, error) {
-	return b.image.Timeline(member, wholeCall)
-}
 
 // window returns the CPU cycles to capture, which cover the longest copy, and the course that lines the copies up.
 func (c *Campaign) window(ctx context.Context, t take, job *capture.Job) (cycles int, course *assess.Course, err error) {
@@ -72,7 +68,7 @@ func (c *Campaign) pulseCycles(ctx context.Context, job *capture.Job) (int, erro
 		}
 		longest := 0
 		for i := range line.Len() {
-			longest = max(longest, pulseSamples(line.Trace(i)))
+			longest = max(longest, probe.PulseSamples(line.Trace(i)))
 		}
 		if longest < layout.Samples {
 			return int(1.1*float64(longest)/layout.SamplesPerCycle) + tailCycles, nil
@@ -80,13 +76,4 @@ func (c *Campaign) pulseCycles(ctx context.Context, job *capture.Job) (int, erro
 	}
 	return 0, capture.BadInput(fmt.Errorf(
 		"the end of the trigger pulse cannot be seen within %d CPU cycles: set campaign.window_cpu_cycles, or wire the trigger to a channel", maxWindowCycles))
-}
-
-// pulseSamples returns where a recording of the trigger line falls for good.
-func pulseSamples(line []int16) int {
-	half, end := slices.Max(line)/2, len(line)
-	for end > 0 && line[end-1] < half {
-		end--
-	}
-	return end
 }

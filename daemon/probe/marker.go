@@ -72,14 +72,17 @@ func (s Stopwatch) Search(ctx context.Context, image *firmware.Image, load Loade
 	excess := map[int]float64{-1: 0, len(sites): t.Pulses[1].lag()}
 	measure := func(plan noise.Plan) ([]Pulse, error) {
 		marked, err := load(ctx, plan)
-		if err != nil {
+		if errors.Is(err, firmware.ErrTooLarge) {
+			sites = nil // the ends of the two windows are then all that can be measured
+			return nil, nil
+		} else if err != nil {
 			return nil, err
 		}
 		pulses, err := s.pulses(ctx, marked, true)
 		t.Loads, t.Pulses = t.Loads+1, append(t.Pulses, pulses...)
 		return pulses, err
 	}
-	for t.Loads < MaxLoads-1 {
+	for t.Loads < MaxLoads-1 && len(sites) > 0 {
 		next := bisect(excess, len(sites), t.Loads == 0)
 		if len(next) == 0 {
 			break
@@ -205,7 +208,7 @@ func (s Stopwatch) lengths(ctx context.Context, job *capture.Job, window int) ([
 		return nil, err
 	}
 	for first := 0; slices.ContainsFunc(lengths, func(l []float64) bool { return len(l) < repeats }); first += runTraces {
-		began, err := s.record(ctx, job, capture.Window{Duration: s.duration(window), TriggerLine: true}, first, &line)
+		began, err := s.record(ctx, job, capture.Window{Duration: s.duration(window), TriggerLine: true}, first, runTraces, &line)
 		if err != nil {
 			return nil, err
 		}
@@ -238,23 +241,27 @@ func (s Stopwatch) cycleTime(ctx context.Context, job *capture.Job) (look, error
 		return look{1 / s.Bench.Info.CPUHz, s.Bench.Clock.Now()}, nil
 	}
 	var power capture.Batch
-	began, err := s.record(ctx, job, capture.Window{Duration: s.duration(clockCycles), Range: s.Range}, 0, &power)
-	if err != nil {
-		return look{}, err
+	// A short look is sharper in time, but a noisy bench needs a full pilot.
+	for n := runTraces; ; n = align.ClockPilot {
+		began, err := s.record(ctx, job, capture.Window{Duration: s.duration(clockCycles), Range: s.Range}, 0, n, &power)
+		if err != nil {
+			return look{}, err
+		}
+		clock, err := align.NewClock(&power)
+		if err == nil {
+			return look{clock.Rate() * power.Interval, began}, nil
+		} else if n == align.ClockPilot {
+			return look{}, fmt.Errorf("%w: check the probe, and that bench.board has the board's true clock", err)
+		}
 	}
-	clock, err := align.NewClock(&power)
-	if err != nil {
-		return look{}, fmt.Errorf("%w: check the probe, and that bench.board has the board's true clock", err)
-	}
-	return look{clock.Rate() * power.Interval, began}, nil
 }
 
-func (s Stopwatch) record(ctx context.Context, job *capture.Job, window capture.Window, first int, into *capture.Batch) (began time.Time, err error) {
+func (s Stopwatch) record(ctx context.Context, job *capture.Job, window capture.Window, first, n int, into *capture.Batch) (began time.Time, err error) {
 	if _, err := s.Acquirer.Prepare(ctx, job, window); err != nil {
 		return began, err
 	}
 	began = s.Bench.Clock.Now()
-	_, err = s.Acquirer.Acquire(ctx, job, first, runTraces, into)
+	_, err = s.Acquirer.Acquire(ctx, job, first, n, into)
 	return began, err
 }
 

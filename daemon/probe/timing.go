@@ -22,7 +22,8 @@ import (
 // The costs are the likeliest ones under a Gaussian prior, given all the pulses.
 type Timing struct {
 	// Loads counts the images with markers that were measured.
-	Loads  int     `json:"loads"`
+	Loads int `json:"loads"`
+	// Pulses starts with the untouched image's two: the marked window and the whole call.
 	Pulses []Pulse `json:"pulses"`
 	// Costs is empty if the bench agrees with the emulator.
 	Costs map[string]float64 `json:"costs,omitempty"`
@@ -55,12 +56,14 @@ func (t *Timing) agrees() bool {
 	return !slices.ContainsFunc(t.Pulses, func(p Pulse) bool { return !p.agrees() })
 }
 
-// Off returns the most by which the emulator missed a pulse, in CPU cycles.
-func (t *Timing) Off() (cycles float64) {
-	for _, p := range t.Pulses {
-		cycles = max(cycles, math.Abs(p.excess()))
+// String says what a search found, for a report.
+func (t *Timing) String() string {
+	found := "confirmed the emulator's timing"
+	if len(t.Costs) > 0 {
+		whole := t.Pulses[1]
+		found = fmt.Sprintf("corrected the emulator's timing: the untouched call takes %.0f CPU cycles on the chip, not %d", whole.Bench, whole.Emulator)
 	}
-	return cycles
+	return fmt.Sprintf("Trigger pulses from %d marked copies %s.", len(t.Pulses)-2, found)
 }
 
 // lineBytes is what the flash delivers at once.

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/leakloop/leakloop/daemon/config"
+	"github.com/leakloop/leakloop/daemon/probe"
+	"github.com/leakloop/leakloop/drivers/usb"
+)
+
+func doctorCommand(c *console) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor [FILE.yaml]",
+		Short: "Check the toolchain, the scope and the target, and say what to mend",
+		Long: "Check the bench that a settings file describes. The target is reset and runs a test\n" +
+			"program from SRAM; nothing is written to its flash.",
+		Example: "  leakloop doctor configs/picoscope.yaml --set bench.port=/dev/ttyUSB1",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	sets := cmd.Flags().StringArray("set", nil, "override one setting, as `KEY=VALUE`")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		settings, err := config.Load(optional(args), *sets)
+		if err != nil {
+			return err
+		}
+		lines := c.stdout
+		if c.json {
+			lines = c.stderr
+		}
+		doctor := probe.Doctor{
+			Settings: settings.Bench, Builds: settings.Campaign.Builds(), OnBoard: settings.Campaign.OnBoard(), USB: usb.System(),
+			Log: slog.New(slog.NewTextHandler(c.stderr, &slog.HandlerOptions{Level: slog.LevelError})),
+			Report: func(check probe.Check) {
+				fmt.Fprintf(lines, "%-8s %-13s %s\n", check.Status, check.Name, check.Detail)
+			},
+		}
+		checks, err := doctor.Examine(cmd.Context())
+		if err != nil {
+			return err
+		}
+		diagnosis := struct {
+			OK     bool          `json:"ok"`
+			Bench  string        `json:"bench"`
+			Checks []probe.Check `json:"checks"`
+		}{!slices.ContainsFunc(checks, func(check probe.Check) bool { return check.Status == probe.Failed }), settings.Bench.Kind, checks}
+		if err := emit(c, diagnosis, func(io.Writer) {}); err != nil || diagnosis.OK {
+			return err
+		}
+		return errors.New("the bench is not ready")
+	}
+	return cmd
+}
