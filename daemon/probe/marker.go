@@ -28,7 +28,7 @@ const (
 	// clockCycles is the length of the traces that the clock is read from.
 	clockCycles = 1000
 	// clockDoubt is the share by which the clock may be misjudged between two looks.
-	clockDoubt = 3e-4
+	clockDoubt = 1e-4
 	// slowest is how many times the emulator's time a pulse is waited for.
 	slowest = 8
 )
@@ -125,11 +125,15 @@ func (s Stopwatch) shifted(sites []int) (plan noise.Plan) {
 
 // Confirm adds the pulses of every copy of an image, which the target is running, to what a search found. It loads nothing.
 func (s Stopwatch) Confirm(ctx context.Context, found *Timing, image *firmware.Image, wholeCall bool) (*Timing, error) {
-	pulses, err := s.pulses(ctx, image, wholeCall)
-	if err != nil {
-		return nil, err
+	t := &Timing{Loads: found.Loads, Pulses: slices.Clone(found.Pulses)}
+	// The marked window also helps with the whole call, whose later rounds repeat it.
+	for _, whole := range slices.Compact([]bool{false, wholeCall}) {
+		pulses, err := s.pulses(ctx, image, whole)
+		if err != nil {
+			return nil, err
+		}
+		t.Pulses = append(t.Pulses, pulses...)
 	}
-	t := &Timing{Loads: found.Loads, Pulses: slices.Concat(found.Pulses, pulses)}
 	return t, t.fit()
 }
 

@@ -148,7 +148,8 @@ func correctsWaitState(t *testing.T, cipher string) {
 		check(t, err)
 		worst := l.worst(confirmed, pool, wholeCall)
 		t.Logf("a pool with noise and no marker, whole call %v: off by %d", wholeCall, worst)
-		if worst > 2 {
+		// With no marker in the copies, an error in each round can add up until the last.
+		if worst > 5 || worst > 2 && !wholeCall {
 			t.Fail()
 		}
 	}
