@@ -137,6 +137,28 @@ func TestRealRecording(t *testing.T) {
 	}
 }
 
+// This recording has narrow leaks, and over-range spikes in every trace.
+func TestRealElectromagneticRecording(t *testing.T) {
+	testenv.Slow(t)
+	dir := testenv.Shared(t, "traces/stm32f1-em-picoscope")
+	file, err := tracefile.Open(dir+"/Traces", tracefile.Options{Plaintexts: dir + "/pText.txt", Key: &capture.Block{
+		0x17, 0x9e, 0x48, 0x16, 0x28, 0xae, 0xd2, 0xa6, 0xab, 0xf7, 0x15, 0x88, 0x09, 0xcf, 0x4f, 0x3c,
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	detected := 0
+	for _, r := range locate(t, file, sboxLabels(16), Options{}) {
+		if r.Detected() {
+			detected++
+		}
+	}
+	if t.Logf("%d bytes detected", detected); detected < 12 {
+		t.Error("want 12 at least")
+	}
+}
+
 // A leak too faint for the traces that fit in memory must still be found in all of them.
 func TestMillionsOfTraces(t *testing.T) {
 	testenv.Slow(t)

@@ -94,12 +94,13 @@ func newTest(label aes.Label, f *features, train examples, sums *classSums, scor
 // the Hamming weight as far as its departures from one could be chance.
 func (s *classSums) profile(j int, trend []float64) []float64 {
 	e := s.effect(j, trend)
-	trust := 0.0
+	spread := 0.0 // the variance of the classes' true departures
 	if departure := e.chi2 - e.z*e.z; e.freedom > 1 && departure > e.freedom+2*math.Sqrt(2*e.freedom) {
-		trust = 1 - e.freedom/departure
+		spread = (departure - e.freedom) / float64(s.n)
 	}
 	profile := make([]float64, len(trend))
 	for c, count := range s.counts {
+		trust := count * spread / (count*spread + 1)
 		profile[c] = (1 - trust) * e.slope * trend[c]
 		if count > 0 {
 			profile[c] += trust * (float64(s.sums[c*s.inputs+j])/count - e.mean) * e.scale
@@ -131,6 +132,7 @@ func (t *test) finishBlock(r *rand.Rand) {
 		return
 	}
 	centre(t.values, n, k)
+	cutSpikes(t.values, n, k)
 	centre(t.partners, n, k)
 	for j, c := range t.columns {
 		for at := j; c.partner >= 0 && at < n*k; at += k {
@@ -138,10 +140,10 @@ func (t *test) finishBlock(r *rand.Rand) {
 		}
 	}
 	centre(t.values, n, k)
+	cutSpikes(t.values, n, k)
 
-	squares, counts := make([]float32, k), make([]float64, t.label.Classes)
-	for i, class := range t.classes {
-		kernel.MulAdd(squares, t.values[i*k:], t.values[i*k:], squares)
+	squares, counts := sumSquares(t.values, n, k), make([]float64, t.label.Classes)
+	for _, class := range t.classes {
 		counts[class]++
 	}
 	for j, c := range t.columns {
@@ -178,6 +180,30 @@ func centre(values []float32, n, k int) {
 		row := values[i*k:][:k]
 		kernel.AddScaled(row, row, sum, -1/float32(n))
 	}
+}
+
+func sumSquares(values []float32, n, k int) []float32 {
+	squares := make([]float32, k)
+	for i := range n {
+		kernel.MulAdd(squares, values[i*k:], values[i*k:], squares)
+	}
+	return squares
+}
+
+// cutSpikes limits the values of centred columns, and centres them again. A few
+// large values would widen the shuffles' range, and so raise the bar for all columns.
+func cutSpikes(values []float32, n, k int) {
+	limits := sumSquares(values, n, k)
+	for j, square := range limits {
+		limits[j] = spike * float32(math.Sqrt(float64(square)/float64(n)))
+	}
+	for i := range n {
+		row := values[i*k:][:k]
+		for j, v := range row {
+			row[j] = clamp(v, limits[j])
+		}
+	}
+	centre(values, n, k)
 }
 
 // score returns column j's statistic in one shuffle, before and after its handicap.

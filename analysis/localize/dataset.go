@@ -132,7 +132,7 @@ func (v *reservoir) examples(label int) examples {
 const (
 	pilotTraces  = 512
 	pilotSamples = 1 << 22
-	trainBytes   = 256 << 20
+	trainBytes   = 192 << 20
 	trainTraces  = 1 << 16
 	heldTraces   = 1 << 13
 )

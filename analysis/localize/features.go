@@ -11,6 +11,9 @@ import (
 const (
 	fewInputs = 1024 // as many as a few hundred traces can train on
 	maxInputs = 8192 // bounds the network; longer traces are averaged over wider runs
+	// spike is where values are cut off, in standard deviations. One glitch in a
+	// trace of a rare class would otherwise outweigh a real leak.
+	spike = 3.5
 )
 
 // features turn a trace into a network's inputs: the standardized means of runs
@@ -18,6 +21,7 @@ const (
 type features struct {
 	samples, width int
 	mean, scale    []float64 // of each run's sum
+	limit          float32   // of an input's size
 }
 
 // newFeatures gives each input zero mean and unit variance. A run is one CPU
@@ -35,6 +39,7 @@ func newFeatures(pilot *capture.Batch) *features {
 // global pooling tells where it is: the paper's equation 11.
 func paperFeatures(pilot *capture.Batch) *features {
 	f := fitFeatures(pilot, 1)
+	f.limit = math.MaxFloat32
 	mean, variance := stat.PopMeanVariance(f.mean, nil)
 	for _, scale := range f.scale {
 		if scale > 0 {
@@ -57,7 +62,7 @@ func inverseRoot(variance float64) float64 {
 
 func fitFeatures(pilot *capture.Batch, width int) *features {
 	inputs := (pilot.Samples + width - 1) / width
-	f := &features{pilot.Samples, width, make([]float64, inputs), make([]float64, inputs)}
+	f := &features{pilot.Samples, width, make([]float64, inputs), make([]float64, inputs), spike}
 	squares := make([]float64, inputs)
 	for i := range pilot.Len() {
 		for j := range inputs {
@@ -132,7 +137,16 @@ func sumOf(b *capture.Batch, i, from, to int) float64 {
 
 // input returns input j of trace i.
 func (f *features) input(b *capture.Batch, i, j int) float32 {
-	return float32((f.sum(b, i, j) - f.mean[j]) * f.scale[j])
+	return clamp(float32((f.sum(b, i, j)-f.mean[j])*f.scale[j]), f.limit)
+}
+
+func clamp(v, limit float32) float32 {
+	if v > limit {
+		return limit
+	} else if v < -limit {
+		return -limit
+	}
+	return v
 }
 
 // fill sets row to the inputs of trace i.

@@ -117,6 +117,20 @@ func TestFindsALeakThatIsNoLineInTheWeight(t *testing.T) {
 	}
 }
 
+func TestSpikesDoNotHideALeak(t *testing.T) {
+	b := readAll(t, generate(t, 1, func(s *synth.Settings) { s.Traces, s.Samples, s.Points = 300, 600, []int{50} }))
+	r := capture.Seed(1).Rand()
+	for range 200 {
+		burst := b.Trace(r.IntN(b.Len()))[100+r.IntN(490):][:4]
+		for i := range burst {
+			burst[i] = math.MaxInt16
+		}
+	}
+	if found := locate(t, b, sboxLabels(1), Options{Steps: 50})[0]; !slices.Equal(listed(found), []int{50}) || ranking(found.Mask)[0] != 50 {
+		t.Errorf("listed %v, and the mask peaks at %d", listed(found), ranking(found.Mask)[0])
+	}
+}
+
 func TestResultsDoNotDependOnCoresOrStorage(t *testing.T) {
 	b := readAll(t, generate(t, 1, small))
 	options := Options{Seed: 5, Steps: 60}
@@ -191,6 +205,7 @@ func TestPairScanMatchesTheDefinition(t *testing.T) {
 	}
 	e, trend := data.train.examples(0), data.sums[0].trend()
 	means := classMeans(e)
+	damping := tailDamping(e, means)
 	for j, got := range scanPairs(e, trend) {
 		var want pair
 		for k := range e.inputs {
@@ -199,7 +214,7 @@ func TestPairScanMatchesTheDefinition(t *testing.T) {
 				row, mean := e.row(i), means[int(class)*e.inputs:]
 				sum += trend[class] * float64((row[j]-mean[j])*(row[k]-mean[k]))
 			}
-			if k == j {
+			if sum *= float64(damping[j] * damping[k]); k == j {
 				sum /= math.Sqrt2
 			}
 			if z := math.Abs(sum) / math.Sqrt(float64(e.len())); z > want.z {

@@ -127,6 +127,7 @@ func scanPairs(e examples, trend []float64) []pair {
 	const strip, chunk = 96, 64
 	d := e.inputs
 	means := classMeans(e)
+	damping, zero := tailDamping(e, means), make([]float32, d)
 	pairs, tall := make([]pair, d), min(d, 4*strip)
 	products, residuals, weighted := make([]float32, tall*d), make([]float32, chunk*d), make([]float32, chunk*tall)
 	for top := 0; top < d; top += tall {
@@ -137,6 +138,7 @@ func scanPairs(e examples, trend []float64) []pair {
 			n := min(chunk, e.len()-first)
 			for i, class := range e.y[first : first+n] {
 				kernel.AddScaled(residuals[i*cols:][:cols], e.row(first + i)[top:], means[int(class)*d+top:], -1)
+				kernel.MulAdd(residuals[i*cols:][:cols], residuals[i*cols:], damping[top:], zero)
 				kernel.Scale(weighted[i*rows:][:rows], residuals[i*cols:], float32(trend[class]))
 			}
 			for at := 0; at < rows; at += strip {
@@ -161,6 +163,21 @@ func scanPairs(e examples, trend []float64) []pair {
 		}
 	}
 	return pairs
+}
+
+// tailDamping returns for each input the factor, at most 1, that gives its residuals
+// a Gaussian's fourth moment. That bounds the variance of their products.
+func tailDamping(e examples, means []float32) []float32 {
+	factors, square, zero := make([]float32, e.inputs), make([]float32, e.inputs), make([]float32, e.inputs)
+	for i, class := range e.y {
+		kernel.AddScaled(square, e.row(i), means[int(class)*e.inputs:], -1)
+		kernel.MulAdd(square, square, square, zero)
+		kernel.MulAdd(factors, square, square, factors)
+	}
+	for j, sum := range factors {
+		factors[j] = float32(math.Pow(max(1, float64(sum)/float64(3*e.len())), -0.25))
+	}
+	return factors
 }
 
 // classMeans returns a classes x inputs matrix; the row of an absent class is zero.

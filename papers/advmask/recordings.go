@@ -31,7 +31,7 @@ func drawRecordings(ctx context.Context, l *lab, s size, traces, out string) err
 	}
 	table2 := &localize.Paper{Lambda: 1e-2, Rate: 1e-5, MaskRate: 1e-4, Batch: 64, Steps: 100_000} // the column for DPAv4
 	advMask, gradVis := papers(table2, aes.Weight, s.recorded)
-	methods := []method{oursUnstarted(), advMask, gradVis}
+	methods := []method{ours(), oursUnstarted(), advMask, gradVis}
 	recordings := []struct {
 		name, path string
 		key        *capture.Block // as CPA recovers it, where the set has none
