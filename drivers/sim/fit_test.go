@@ -49,9 +49,11 @@ func measure(b *capture.Batch, key capture.Block, stepsPerUnit float64) (l looks
 	for i, r := range l.correlation {
 		at := floats.MinIdx(r) // more ones draw more current, which lowers the voltage
 		from, to := at, at
-		for ; from > 0 && r[from-1] < r[at]/2; from-- {
+		for from > 0 && r[from-1] < r[at]/2 {
+			from--
 		}
-		for ; to < len(r) && r[to] < r[at]/2; to++ {
+		for to < len(r) && r[to] < r[at]/2 {
+			to++
 		}
 		var weights []float64
 		for _, plaintext := range b.Plaintext {

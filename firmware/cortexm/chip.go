@@ -93,7 +93,7 @@ type Chip struct {
 // New returns a chip with blank flash and arbitrary bytes in its RAM.
 func New(config Config) *Chip {
 	c := &Chip{config: config, hz: internalHz}
-	c.memory.powerUp(config.UniqueID)
+	c.powerUp(config.UniqueID)
 	c.usart.line = Line{Baud: 230400}
 	c.Start(FlashAddress)
 	return c

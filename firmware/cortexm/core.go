@@ -54,7 +54,7 @@ func (c *Chip) step() {
 		if in.op == opCall || in.op == opCallRegister {
 			c.r[lr] = in.head.PC + uint32(in.length) | 1
 		}
-		taken = !(in.op == opBranchZero && cycle.A != 0 || in.op == opBranchNonZero && cycle.A == 0)
+		taken = in.op != pick(cycle.A == 0, opBranchNonZero, opBranchZero)
 	default:
 		result := c.compute(in, cycle.A, cycle.B)
 		if in.rd == pc {

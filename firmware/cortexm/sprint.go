@@ -34,9 +34,9 @@ type runLog [1024]Cycle
 
 func (l *runLog) at(n uint64) *Cycle { return &l[n%uint64(len(l))] }
 
-// set is field by field, which is much faster here than assigning a composite literal.
-func (c *Cycle) set(a, b, address, data, before, after uint32) {
-	c.A, c.B, c.Address, c.Data, c.Old, c.New = a, b, address, data, before, after
+// set fills in a first cycle field by field, which is much faster here than a composite literal.
+func (c *Cycle) set(a, b, address, before, after uint32) {
+	c.A, c.B, c.Address, c.Data, c.Old, c.New = a, b, address, 0, before, after
 }
 
 // follow starts the record of a later cycle of an instruction.
@@ -170,7 +170,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			}
 			if record {
 				log.at(n).Head = in.head
-				log.at(n).set(a, b, address, 0, 0, 0)
+				log.at(n).set(a, b, address, 0, 0)
 			}
 			if in.is(writeBack) {
 				c.r[in.rn] = updated
@@ -214,7 +214,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			}
 			if record {
 				log.at(n).Head = in.head
-				log.at(n).set(a, b, address, 0, 0, 0)
+				log.at(n).set(a, b, address, 0, 0)
 			}
 			if in.is(writeBack) {
 				c.r[in.rn] = updated
@@ -256,7 +256,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			}
 			if record {
 				log.at(n).Head = in.head
-				log.at(n).set(a, b, 0, 0, 0, 0)
+				log.at(n).set(a, b, 0, 0, 0)
 				if in.is(writeBack) {
 					log.at(n).Old, log.at(n).New = a, updated
 				}
@@ -333,7 +333,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 
 		if record {
 			log.at(n).Head = in.head
-			log.at(n).set(a, b, 0, 0, c.r[in.rd], result)
+			log.at(n).set(a, b, 0, c.r[in.rd], result)
 		}
 		c.r[in.rd] = result
 		n++
@@ -347,7 +347,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 	branched:
 		if record {
 			log.at(n).Head = in.head
-			log.at(n).set(a, b, 0, 0, 0, 0)
+			log.at(n).set(a, b, 0, 0, 0)
 		}
 		n++
 	refill:
@@ -360,7 +360,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 	noResult:
 		if record {
 			log.at(n).Head = in.head
-			log.at(n).set(a, b, 0, 0, 0, 0)
+			log.at(n).set(a, b, 0, 0, 0)
 		}
 		n++
 	fetch:
