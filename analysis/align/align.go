@@ -6,6 +6,7 @@ import (
 	"context"
 	"math"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -75,45 +76,87 @@ func Fit(ctx context.Context, set capture.Set) (*Aligner, error) {
 	if step < 1 {
 		step = clockPeriod(rows[0])
 	}
-	elastic, misfit, err := fitElastic(ctx, rows, step)
+	best, err := fitElastic(ctx, rows, step)
 	if err != nil {
 		return nil, err
 	}
 	// A late start is beyond the elastic alignment's reach if it is long or no whole number of cycles.
 	static, err := fitShift(ctx, rows[:min(len(rows), shiftTraces)])
-	if err != nil || !static.helps(rows) {
-		return elastic, err
-	}
-	shifted, err := static.rows(ctx, rows)
 	if err != nil {
 		return nil, err
 	}
-	rest, restMisfit, err := fitElastic(ctx, shifted, step)
-	switch {
-	case err != nil:
-		return nil, err
-	case rest.method == None:
-		return static, nil
-	case restMisfit < misfit-clearlyBetter:
-		return static.then(rest), nil
+	left := static.leaves(rows)
+	if left < 0.5 {
+		shifted, err := static.rows(ctx, rows)
+		if err != nil {
+			return nil, err
+		}
+		rest, err := fitElastic(ctx, shifted, step)
+		switch {
+		case err != nil:
+			return nil, err
+		case rest.method == None:
+			return static, nil
+		case rest.misfit < best.misfit-0.05:
+			return static.then(rest.Aligner), nil
+		}
 	}
-	return elastic, nil
+	if best.misfit > cleanMisfit {
+		families, err := fitFamilies(ctx, set, rows, step)
+		// A trace aligned by itself bends to its own noise, and so looks a little better than it is.
+		if err != nil || families.method != None && (best.method == None || families.residue(rows) < 1.15*best.residue(rows)) {
+			return families, err
+		}
+	}
+	if best.method == None && left < 0.9 {
+		return static, nil
+	}
+	return best.Aligner, nil
 }
 
-// clearlyBetter is a difference in misfit, in nats per frame, that is worth a second stage.
-const clearlyBetter = 0.2
+// A fit is an aligner and its cost on traces that it was not fitted to, in nats for each
+// feature of a frame. That is 0.5 if the instructions do not show at all.
+type fit struct {
+	*Aligner
+	misfit float64
+}
+
+// cleanMisfit is reached when noise is about a fifth of a frame's variance. Below it single traces align well.
+const cleanMisfit = -0.25
+
+// residue returns the mean squared difference of some of the rows, aligned, from the mean trace.
+func (a *Aligner) residue(rows [][]float32) float64 {
+	find, aligned := a.finder(), make([]float32, len(a.mean))
+	var squares, n float64
+	for _, row := range rows[len(rows)-min(len(rows), shiftTraces):] {
+		pieces := find(row)
+		assemble(aligned, row, a.mean, pieces)
+		squares += distance(aligned, a.mean)
+		for _, p := range pieces {
+			n += float64(p.end - p.at)
+		}
+	}
+	return squares / n
+}
 
 // sample returns the first traces of set, at most n.
 func sample(ctx context.Context, set capture.Set, n int) (rows [][]float32, err error) {
 	n = min(n, set.Len(), max(fewestTraces, trainingSamples/max(1, set.Shape().Samples)))
-	err = capture.Stream(ctx, capture.Subset(set, 0, n), func(b *capture.Batch) error {
+	err = eachRow(ctx, capture.Subset(set, 0, n), func(_ int, row []float32) { rows = append(rows, slices.Clone(row)) })
+	return rows, err
+}
+
+// eachRow passes the samples of every trace, in order.
+func eachRow(ctx context.Context, set capture.Set, use func(trace int, row []float32)) error {
+	row, trace := make([]float32, set.Shape().Samples), 0
+	return capture.Stream(ctx, set, func(b *capture.Batch) error {
 		for i := range b.Len() {
-			rows = append(rows, make([]float32, b.Samples))
-			capture.Row(b, i, rows[len(rows)-1])
+			capture.Row(b, i, row)
+			use(trace, row)
+			trace++
 		}
 		return nil
 	})
-	return rows, err
 }
 
 // each calls a function from start for every i below n, on every core.

@@ -14,15 +14,15 @@ import (
 // the fewest delays, aligns the others to it, estimates the states anew from what matched them,
 // drops those that many traces skip, learns where delays occur, and goes round again.
 const (
-	band        = 128 // states searched at each frame, around the best so far
-	steerEvery  = 8   // frames between moves of the band
-	margin      = 16  // unreachable states stored on each side of the band
-	rounds      = 6
-	firstSpread = 0.3  // variance of a state, as a share of all frames', before any is measured
-	firstDelay  = 0.03 // chance of a delay after a state, before any is measured
-	skipCost    = 5    // nats
-	worstMatch  = 20   // nats: one glitch must not derail a trace
-	unreachable = 1e30
+	band             = 128 // states searched at each frame, around the best so far
+	steerEvery       = 8   // frames between moves of the band
+	margin           = 16  // unreachable states stored on each side of the band
+	rounds           = 6
+	leastFirstSpread = 0.3 // least variance of a state, as a share of all frames', before any is measured
+	firstDelay       = 0.1 // chance of a delay after a state, before any is measured
+	skipCost         = 3   // nats
+	worstMatch       = 20  // nats: one glitch must not derail a trace
+	unreachable      = 1e30
 )
 
 // state is what is known about one cycle of the reference.
@@ -61,13 +61,36 @@ func newModel(states []state, extra state, used int) *model {
 	return m
 }
 
-// modelOf makes a model of a single trace.
-func modelOf(frames []frame, used int) *model {
+// modelOf makes a model of a single trace, of whose variance the given share is noise.
+func modelOf(frames []frame, noise float32, used int) *model {
 	states := make([]state, len(frames)+1)
 	for j := range states {
-		states[j] = state{frames[max(j-1, 0)], frame{firstSpread, firstSpread, firstSpread, firstSpread}, firstDelay}
+		s := &states[j]
+		s.delay = firstDelay
+		for k, x := range frames[max(j-1, 0)] {
+			s.mean[k], s.variance[k] = (1-noise)*x, max(noise*(2-noise), leastFirstSpread)
+		}
 	}
 	return newModel(states, state{variance: frame{1, 1, 1, 1}}, used)
+}
+
+// noiseShare estimates the share of a frame's variance that is not the instruction's doing,
+// from the traces that start most alike.
+func noiseShare(traces [][]frame, used int) float32 {
+	const head = band / 2
+	nearest := make([]float64, len(traces))
+	for i, a := range traces {
+		nearest[i] = math.Inf(1)
+		for _, b := range slices.Concat(traces[:i], traces[i+1:]) {
+			squares := 0.0
+			for t := range head {
+				squares += distance(a[t][:], b[t][:])
+			}
+			nearest[i] = min(nearest[i], squares/float64(2*head*used))
+		}
+	}
+	slices.Sort(nearest)
+	return float32(min(nearest[len(nearest)/2], 0.8))
 }
 
 // viterbi holds the memory for aligning one trace at a time.
@@ -253,27 +276,71 @@ func drifts(path []int32) bool {
 	return false
 }
 
-// fitElastic trains a model on rows with step samples to a CPU cycle. The misfit
-// is the cost of a frame in nats, on traces that the model was not trained on.
-func fitElastic(ctx context.Context, rows [][]float32, step float64) (a *Aligner, misfit float64, err error) {
-	none := &Aligner{method: None}
-	if count := float64(len(rows[0])) / step; count < band/2 || count > mostFrames || len(rows) < fewestTraces {
-		return none, 0, nil
+// fitElastic trains a model on rows with step samples to a CPU cycle.
+func fitElastic(ctx context.Context, rows [][]float32, step float64) (fit, error) {
+	result, samples := fit{Aligner: &Aligner{method: None}, misfit: math.Inf(-1)}, len(rows[0])
+	if count := float64(samples) / step; count < band/2 || count > mostFrames || len(rows) < fewestTraces {
+		return result, nil
 	}
 	f := newFramer(rows, step)
 	traces := make([][]frame, len(rows))
 	for i, row := range rows {
-		traces[i] = f.cut(make([]frame, 0, int(float64(len(row))/step)), row)
+		traces[i] = f.cut(make([]frame, 0, int(float64(samples)/step)), row)
 	}
-	few := traces[:min(len(traces), 48)]
-	m := modelOf(few[0], f.used)
-	var paths [][]int32
-	for try := range 3 {
-		if paths, misfit, err = m.paths(ctx, few); err != nil {
-			return nil, 0, err
+	training, heldOut := traces[:len(traces)*3/4], traces[len(traces)*3/4:]
+	rigid := rigidMisfit(training, heldOut, f.used) / float64(f.used)
+	result.misfit = rigid
+	m, err := shortestModel(ctx, training[:min(len(training), 48)], f.used)
+	if m == nil {
+		return result, err
+	}
+	for range rounds {
+		paths, _, err := m.paths(ctx, training)
+		if err != nil {
+			return result, err
 		}
-		if try == 0 && !slices.ContainsFunc(paths, drifts) {
-			return none, misfit, nil
+		m = m.retrained(training, paths)
+	}
+	paths, misfit, err := m.paths(ctx, heldOut)
+	if err != nil {
+		return result, err
+	}
+	trained := fit{misfit: misfit / float64(f.used)}
+	// Traces with no pattern to go by drift anywhere, and fresh ones match hardly better for it.
+	n := min(int(float64(len(m.states)-1)*step), samples)
+	if n < band/2 || !slices.ContainsFunc(paths, drifts) || trained.misfit >= rigid ||
+		trained.misfit > cleanMisfit && trained.misfit > rigid-0.1 {
+		return result, nil
+	}
+
+	if paths, _, err = m.paths(ctx, traces); err != nil {
+		return result, err
+	}
+	pieces := make([][]piece, len(rows))
+	for i, path := range paths {
+		pieces[i] = piecesOf(path, step, n, samples)
+	}
+	trained.Aligner = &Aligner{method: Elastic, mean: average(rows, pieces, n), finder: func() func([]float32) []piece {
+		var v viterbi
+		var frames []frame
+		var path []int32
+		return func(row []float32) []piece {
+			frames = f.cut(frames[:0], row)
+			path, _ = v.path(m, frames, path)
+			return piecesOf(path, step, n, len(row))
+		}
+	}}
+	return trained, nil
+}
+
+// shortestModel returns a model of the trace with the fewest delays, or nil if the traces keep in step.
+func shortestModel(ctx context.Context, traces [][]frame, used int) (*model, error) {
+	noise := noiseShare(traces, used)
+	m := modelOf(traces[0], noise, used)
+	for try := range 3 {
+		paths, _, err := m.paths(ctx, traces)
+		if err != nil || try == 0 && !slices.ContainsFunc(paths, drifts) {
+			return nil, err
 		}
 		shortest := 0
 		for i := range paths {
@@ -284,41 +351,9 @@ func fitElastic(ctx context.Context, rows [][]float32, step float64) (a *Aligner
 		if lead(paths[shortest]) <= 0 {
 			break
 		}
-		m = modelOf(few[shortest], f.used)
+		m = modelOf(traces[shortest], noise, used)
 	}
-	training, heldOut := traces[:len(traces)*3/4], traces[len(traces)*3/4:]
-	for range rounds {
-		if paths, _, err = m.paths(ctx, training); err != nil {
-			return nil, 0, err
-		}
-		m = m.retrained(training, paths)
-	}
-	if _, misfit, err = m.paths(ctx, heldOut); err != nil {
-		return nil, 0, err
-	}
-	if paths, _, err = m.paths(ctx, traces); err != nil {
-		return nil, 0, err
-	}
-	// Traces with no pattern to go by drift anywhere, and fresh ones match no better for it.
-	n := min(int(float64(len(m.states)-1)*step), len(rows[0]))
-	if n < band/2 || !slices.ContainsFunc(paths, drifts) || misfit > rigidMisfit(training, heldOut, f.used) {
-		return none, misfit, nil
-	}
-
-	pieces := make([][]piece, len(rows))
-	for i, path := range paths {
-		pieces[i] = piecesOf(path, step, n, len(rows[0]))
-	}
-	return &Aligner{method: Elastic, mean: average(rows, pieces, n), finder: func() func([]float32) []piece {
-		var v viterbi
-		var frames []frame
-		var path []int32
-		return func(row []float32) []piece {
-			frames = f.cut(frames[:0], row)
-			path, _ = v.path(m, frames, path)
-			return piecesOf(path, step, n, len(row))
-		}
-	}}, misfit, nil
+	return m, nil
 }
 
 // mostFrames bounds the memory of one alignment, which is 640 bytes a frame.

@@ -41,10 +41,10 @@ func fitShift(ctx context.Context, rows [][]float32) (*Aligner, error) {
 	}}, nil
 }
 
-// helps reports whether shifting removes at least half of what a few of the rows differ by.
-func (a *Aligner) helps(rows [][]float32) bool {
+// leaves returns the share of what a few of the rows differ by that is left after shifting.
+func (a *Aligner) leaves(rows [][]float32) float64 {
 	if a.method == None {
-		return false
+		return 1
 	}
 	rows = rows[:min(len(rows), shiftTraces/2)]
 	find, previous, shifted := a.finder(), make([]float32, len(a.mean)), make([]float32, len(a.mean))
@@ -56,7 +56,7 @@ func (a *Aligner) helps(rows [][]float32) bool {
 		}
 		previous, shifted = shifted, previous
 	}
-	return after < before/2
+	return after / before
 }
 
 func distance(a, b []float32) (squares float64) {

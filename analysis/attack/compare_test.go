@@ -117,3 +117,11 @@ func TestKeyBitsMatchesCounting(t *testing.T) {
 		}
 	}
 }
+
+func TestQuickLog(t *testing.T) {
+	for x := 1e-7; x < 2; x *= 1.01 {
+		if math.Abs(quickLog(x)-math.Log(x)) > 1e-7 {
+			t.Fatalf("ln %g = %g", x, quickLog(x))
+		}
+	}
+}

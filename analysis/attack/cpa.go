@@ -94,12 +94,7 @@ func walsh(t *table) *table {
 	return tabulate(func(x byte) float32 { return out[x][0] })
 }
 
-func (p *panel) cpa(ctx context.Context) (_ []variant, err error) {
-	if p.plainCPA == nil {
-		p.plainCPA, err = p.pointwise(ctx, p.attack)
-	}
-	return p.plainCPA, err
-}
+func (p *panel) cpa(ctx context.Context) ([]variant, error) { return p.pointwise(ctx, p.attack) }
 
 func (p *panel) oracle(ctx context.Context) ([]variant, error) { return p.pointwise(ctx, p.aligned) }
 
@@ -108,11 +103,7 @@ func (p *panel) realign(ctx context.Context) ([]variant, error) {
 	if err := p.align(ctx); err != nil {
 		return nil, err
 	}
-	attack := p.cpa
-	if p.realigned != p.attack {
-		attack = func(ctx context.Context) ([]variant, error) { return p.pointwise(ctx, p.realigned) }
-	}
-	variants, err := attack(ctx)
+	variants, err := p.pointwise(ctx, p.realigned)
 	return p.noteAlignment(variants), err
 }
 

@@ -12,8 +12,8 @@ import (
 
 const (
 	never       = math.MaxInt32 // the count of a secret that was not found
-	smallestSet = 8             // traces
-	mostSets    = 64
+	smallestSet = 6             // traces
+	mostSets    = 32
 	curveSets   = 16 // behind a rank curve, each of whose points costs a convolution a set
 )
 
@@ -148,10 +148,15 @@ func (j *judge) refine(ctx context.Context, m *measurement, wholeKey bool) error
 	if wholeKey && m.key.count() != never {
 		open[len(m.bytes)] = &m.key
 	}
-	least := min(m.weakest().count(), m.key.count())
+	// Sets much smaller than what most bytes took in the one large set would settle nothing.
+	var counts []int
+	for _, trial := range open {
+		counts = append(counts, trial.count())
+	}
+	slices.Sort(counts)
 	for halvings := 20; halvings > 0 && len(open) > 0; halvings-- {
 		size := j.traces >> halvings
-		if size < max(smallestSet, least) {
+		if size < max(smallestSet, 2*counts[len(counts)/4]) {
 			continue
 		}
 		found := make([][]int, min(1<<halvings, mostSets))

@@ -125,7 +125,6 @@ type panel struct {
 	seed                     capture.Seed
 
 	slab     slab
-	plainCPA []variant
 	// These are set by align. Where nothing needed moving they are attack and profile themselves.
 	realigned, realignedProfile *traces
 	alignment                   align.Method
@@ -183,19 +182,31 @@ func Run(ctx context.Context, req Request) ([]Result, error) {
 	results := make([]Result, len(chosen))
 	for i, a := range chosen {
 		report(Progress{a.name, i, len(chosen), nil})
-		variants, err := a.variants(p, ctx)
-		if err != nil {
+		if results[i], err = p.try(ctx, j, a, results[:i]); err != nil {
 			return nil, fmt.Errorf("%s: %w", a.name, err)
 		}
-		o, measured, err := j.assess(ctx, a.name, variants)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", a.name, err)
-		}
-		results[i] = p.guess(measured)
-		results[i].Outcome = o
-		report(Progress{a.name, i + 1, len(chosen), &o})
+		report(Progress{a.name, i + 1, len(chosen), new(results[i].Outcome)})
 	}
 	return results, nil
+}
+
+func (p *panel) try(ctx context.Context, j *judge, a attacker, earlier []Result) (Result, error) {
+	// Where nothing needs moving, realign would only repeat cpa.
+	if i := slices.IndexFunc(earlier, func(r Result) bool { return r.Outcome.Attacker == CPA }); i >= 0 && a.name == Realign {
+		if err := p.align(ctx); err != nil || p.alignment == align.None {
+			r := earlier[i]
+			r.Outcome.Attacker = Realign
+			return r, err
+		}
+	}
+	variants, err := a.variants(p, ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	o, measured, err := j.assess(ctx, a.name, variants)
+	r := p.guess(measured)
+	r.Outcome = o
+	return r, err
 }
 
 func (req *Request) check() ([]attacker, error) {

@@ -29,10 +29,21 @@ func CorrelationScores(correlations stats.Scores, n int) *Scores {
 // regressionScore is the log-likelihood of a straight line with Gaussian noise that explains
 // the share r2 of the variance of n values, once its slope, offset and noise are integrated out.
 func regressionScore(r2 float64, n int) float64 {
-	if n < 3 || !(r2 > 0) {
-		return 0
+	rest := 1 - r2
+	if rest < 1e-6 {
+		rest = 1e-6 // what float32 sums can tell from a perfect fit
 	}
-	return -0.5 * float64(n-2) * math.Log(max(1-r2, 1e-9))
+	return -0.5 * float64(max(n-2, 0)) * quickLog(rest)
+}
+
+// quickLog is the natural logarithm of a positive, normal x to within 1e-7, in a third of math.Log's time.
+func quickLog(x float64) float64 {
+	const rootHalf = 0x3fe6a09e667f3bcd
+	exponent := int64(math.Float64bits(x)-rootHalf) >> 52
+	m := math.Float64frombits(math.Float64bits(x) - uint64(exponent)<<52)
+	s := (m - 1) / (m + 1)
+	ss := s * s
+	return float64(exponent)*math.Ln2 + s*(2+ss*(2.0/3+ss*(2.0/5+ss*(2.0/7))))
 }
 
 // Rank returns the number of guesses at a byte that beat the true one. Ties count half, rounded up.
