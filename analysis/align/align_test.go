@@ -161,3 +161,28 @@ func TestNoiseAndTinySetsAreLeftAlone(t *testing.T) {
 		}
 	}
 }
+
+// One trace hardly shows its instructions, but there are only 12 copies.
+func TestNoisyTracesAreAlignedByFamily(t *testing.T) {
+	const copies, n = 12, 480
+	clean, r := program(4, 2, 0), capture.Seed(3).Rand()
+	b := capture.NewBatch(clean.Layout, n)
+	for i := range n {
+		for s, v := range clean.Trace(i % copies) {
+			b.Trace(i)[s] = v + int16(150*r.NormFloat64())
+		}
+	}
+	// Misaligned traces differ by their instructions as well as by noise.
+	spread := func(b *capture.Batch) float64 {
+		var squares float64
+		for i := 1; i < n; i++ {
+			for s := range 1600 {
+				squares += math.Pow(float64(b.Trace(i)[s]-b.Trace(i - 1)[s]), 2)
+			}
+		}
+		return squares/(2*1600*(n-1)) - 150*150
+	}
+	if before, after := spread(b), spread(fit(t, b, align.Elastic)); after > before/4 {
+		t.Errorf("variance beyond the noise: %.0f, and %.0f after alignment", before, after)
+	}
+}
