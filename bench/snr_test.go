@@ -3,6 +3,7 @@ package bench
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"os/exec"
 	"runtime/debug"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/analysis/align"
 	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/internal/testenv"
@@ -85,7 +87,6 @@ func BenchmarkSNR(b *testing.B) {
 				snr.Add(traces)
 				snr.Curves(stats.BySize)
 			})
-			b.Logf("%.0f million samples a second", rate/1e6)
 			name, peer := bestSNRPeer(b, targets)
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(rate/1e6, "Msamples/s")
@@ -128,4 +129,21 @@ func BenchmarkEstimators(b *testing.B) {
 	pilot.Add(narrow)
 	pairs := stats.NewPairs(pilot, labels[:1], 0)
 	feed("pairs-1024", narrow, 1024, pairs.Add, func() { pairs.Scores() })
+}
+
+// BenchmarkClockRecovery resamples traces of a sawtooth at the rate of the paper's bench.
+func BenchmarkClockRecovery(b *testing.B) {
+	traces := uniformTraces(2000, 5200)
+	traces.SamplesPerCycle = 125.0 / 32
+	for i := range traces.Codes {
+		_, phase := math.Modf(float64(i%traces.Samples) / traces.SamplesPerCycle * 1.01)
+		traces.Codes[i] += int16(10_000 * phase)
+	}
+	clock, err := align.NewClock(traces)
+	if err != nil {
+		b.Fatal(err)
+	}
+	var out capture.Batch
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(traces.Len())/medianSeconds(func() { clock.Resample(traces, &out) }), "traces/s")
 }

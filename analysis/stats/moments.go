@@ -160,14 +160,14 @@ func (m *Moments) At(t int) (mean, variance float64) {
 }
 
 // central is one sample's mean, in two parts, and its central moments.
-type central struct{ origin, offset, second, fourth float64 }
+type central struct{ origin, offset, second, third, fourth float64 }
 
 func (m *Moments) central(t int) central {
 	origin, s := m.sums(t)
 	n := float64(m.traces)
 	c := central{origin: origin, offset: ratio(s[0], n)}
 	if sums := shifted(s, n, -c.offset); sums[1] > resolution*s[1] {
-		c.second, c.fourth = ratio(sums[1], n), ratio(sums[3], n)
+		c.second, c.third, c.fourth = ratio(sums[1], n), ratio(sums[2], n), ratio(sums[3], n)
 	}
 	return c
 }
@@ -178,4 +178,11 @@ func (c central) varianceOfSquare() float64 {
 		return v
 	}
 	return 0
+}
+
+// tail is how far, in standard deviations, a sample's rare values lie: 0 for Gaussian
+// noise, and the root of N if one trace in N differs from all the others.
+func (c central) tail() float64 {
+	skew, kurtosis := ratio(c.third, c.second*math.Sqrt(c.second)), ratio(c.fourth, c.second*c.second)
+	return max(math.Abs(skew), math.Sqrt(max(0, kurtosis-3)))
 }

@@ -1,6 +1,8 @@
 package stats
 
 import (
+	"math"
+
 	"github.com/leakloop/leakloop/analysis/aes"
 	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/capture"
@@ -48,7 +50,29 @@ func (s *SNR) Merge(other *SNR) { s.sums.merge(other.sums) }
 func (s *SNR) Traces() int { return s.sums.traces }
 
 // Curves returns the SNR by label and sample.
-func (s *SNR) Curves(weighting Weighting) [][]float64 {
+func (s *SNR) Curves(weighting Weighting) [][]float64 { return s.curves(weighting, nil) }
+
+// Evidence returns the SNR by size, less what glitches and clipping could explain. Compare
+// it with Threshold where the noise may not be Gaussian. The moments are of the same traces.
+//
+// One odd trace in a class of a few passes any threshold. So each class is discounted as
+// Bernstein's inequality has it, which changes little where the sample's tails are light.
+func (s *SNR) Evidence(moments *Moments) [][]float64 {
+	mustMatch(s.sums.layout, moments.layout)
+	return s.curves(BySize, moments)
+}
+
+// discounted returns sample j's variation between classes, for noise with the given moments.
+func discounted(deviations []kernel.Row, inverseSizes []float64, j int, noise central) (between float64) {
+	scale := ratio(noise.tail(), 3*math.Sqrt(noise.second))
+	for class, inverse := range inverseSizes {
+		mean := deviations[class][j] * inverse
+		between += deviations[class][j] * mean / (1 + scale*math.Abs(mean))
+	}
+	return between
+}
+
+func (s *SNR) curves(weighting Weighting, moments *Moments) [][]float64 {
 	labels := len(s.sums.partitions)
 	curves := grid(labels, s.sums.layout.Samples)
 	bySize, equal, freedom := make([][]float64, labels), make([][]float64, labels), make([]float64, labels)
@@ -72,6 +96,10 @@ func (s *SNR) Curves(weighting Weighting) [][]float64 {
 				kernel.WeighSquares(&signal, deviations, equal[label])
 			}
 			for j, total := range v.variation[:v.width] {
+				if moments != nil {
+					between[j] = discounted(deviations, bySize[label], j, moments.central(v.first+j))
+					signal[j] = between[j]
+				}
 				within := total - between[j]
 				if within <= resolution*total {
 					if total == 0 || freedom[label] < minFreedom || !sharedSignal(deviations, s.sums.sizes(label), j, total) {

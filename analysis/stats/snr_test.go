@@ -142,3 +142,22 @@ func TestOneStrayValueIsNoPerfectLeak(t *testing.T) {
 		t.Errorf("SNR %v", snr)
 	}
 }
+
+func TestEvidenceIgnoresGlitchesAndKeepsLeaks(t *testing.T) {
+	b, r, label := noise(1, false, 500, 2000, 0, 10), capture.Seed(2).Rand(), aes.SboxLabel(aes.Weight, 0)
+	for sample := 1; sample < b.Samples; sample++ {
+		b.Trace(r.IntN(b.Len()))[sample] += 300
+	}
+	for i := range b.Len() {
+		b.Trace(i)[0] += 4 * int16(label.Of(b, i))
+	}
+	s, moments := NewSNR(b.Layout, []aes.Label{label}), NewMoments(b.Layout)
+	s.Add(b)
+	moments.Add(b)
+	raw, evidence, threshold := s.Curves(BySize)[0], s.Evidence(moments)[0], s.Threshold(0, BySize, 0.01, b.Samples)
+	near(t, "evidence of the leak", evidence[0], raw[0], 0.2)
+	rawPeak, _ := Peak(raw[1:])
+	if peak, _ := Peak(evidence[1:]); peak > threshold || rawPeak < threshold || evidence[0] < threshold {
+		t.Errorf("against %v, glitches read %v raw and %v as evidence", threshold, rawPeak, peak)
+	}
+}

@@ -26,13 +26,13 @@ for name, a in dict(plaintext=p, ciphertext=p, group=group, key=np.arange(16, dt
     np.save(f"{dir}/{name}.npy", a)
 `
 
-// measureScript runs a command, and prints its peak resident kilobytes and seconds before its output.
+// measureScript runs a command, and prints its peak resident kilobytes and CPU seconds before its output.
 // A child's peak starts from its parent's, and Python's is far smaller than the test's.
 const measureScript = `
-import resource, subprocess, sys, time
-start = time.monotonic()
+import resource, subprocess, sys
 out = subprocess.run(sys.argv[1:], check=True, stdout=subprocess.PIPE, text=True).stdout
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, f"{time.monotonic() - start:.1f}", out)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_maxrss, f"{used.ru_utime:.1f}+{used.ru_stime:.1f}", out)
 `
 
 func TestAnalyzeTakesTenGigabytesInLittleMemory(t *testing.T) {
@@ -68,7 +68,7 @@ func TestAnalyzeTakesTenGigabytesInLittleMemory(t *testing.T) {
 				}
 				kilobytes, err := strconv.Atoi(fields[0])
 				megabytes := kilobytes * 1024 / 1e6
-				t.Logf("%d MB, %s s", megabytes, fields[1])
+				t.Logf("%d MB, %s s of user and system time", megabytes, fields[1])
 				if err != nil || megabytes >= 500 {
 					t.Errorf("over 500 MB (%v)", err)
 				}

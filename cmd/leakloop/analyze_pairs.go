@@ -32,9 +32,9 @@ func pairsCommand(c *console) *cobra.Command {
 
 func printPairs(w io.Writer, r *evaluate.PairsResult) {
 	fmt.Fprintf(w, "%d traces of %d samples, %d pairs, model %s\n\n", r.Traces, r.Samples, r.Pairs, r.Model)
-	fmt.Fprintln(w, "byte  peak |z|  at sample  with sample  threshold  samples above")
+	fmt.Fprintln(w, "byte  peak |z|  at sample  with sample  threshold  leaking samples")
 	for _, b := range r.Results {
-		fmt.Fprintf(w, "%4d  %8.2f  %9d  %11d  %9.2f  %13d\n", b.Byte, b.Value, b.Sample, b.Partner, r.Threshold, b.Above)
+		fmt.Fprintf(w, "%4d  %8.2f  %9d  %11d  %9.2f  %15d\n", b.Byte, b.Value, b.Sample, b.Partner, r.Threshold, b.Leaking)
 	}
 	if r.Detected {
 		fmt.Fprintf(w, "\n%d samples leak in pairs (%s). The strongest: %v\n",

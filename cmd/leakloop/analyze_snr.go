@@ -40,15 +40,15 @@ func snrCommand(c *console) *cobra.Command {
 
 func printSNR(w io.Writer, r *evaluate.SNRResult) {
 	fmt.Fprintf(w, "%d traces of %d samples, model %s\n\n", r.Traces, r.Samples, r.Model)
-	fmt.Fprintln(w, "byte   peak SNR  at sample  noise floor  threshold  samples above")
+	fmt.Fprintln(w, "byte   peak SNR  at sample  noise floor  threshold  leaking samples")
 	leaking := 0
 	for _, b := range r.Results {
 		threshold := fmt.Sprintf("%.3g", b.Threshold)
 		if b.Threshold == stats.Unreachable {
 			threshold = "untested"
 		}
-		fmt.Fprintf(w, "%4d  %9.4g  %9d  %11.3g  %9s  %13d\n", b.Byte, b.Value, b.Sample, b.Floor, threshold, b.Above)
-		leaking += min(1, b.Above)
+		fmt.Fprintf(w, "%4d  %9.4g  %9d  %11.3g  %9s  %15d\n", b.Byte, b.Value, b.Sample, b.Floor, threshold, b.Leaking)
+		leaking += min(1, b.Leaking)
 	}
 	if r.Detected {
 		fmt.Fprintf(w, "\nLeak found for %d of %d bytes (%s).\n", leaking, len(r.Results), alphaText(r.Alpha))

@@ -164,7 +164,7 @@ func TestAnalyzeWritesCurvesAndPlots(t *testing.T) {
 	if r := analyzed[evaluate.PairsResult](t, files("pairs")...); !slices.Equal(r.Leaking, []int{10, 40}) || r.Results[2].Partner != 40 {
 		t.Errorf("pairs: %+v", r)
 	}
-	if r := analyzed[evaluate.TTestResult](t, files("ttest")...).Results; r[0].Sample != 5 || r[1].Sample != 20 || r[0].Above+r[1].Above != 2 {
+	if r := analyzed[evaluate.TTestResult](t, files("ttest")...).Results; r[0].Sample != 5 || r[1].Sample != 20 || r[0].Leaking+r[1].Leaking != 2 {
 		t.Errorf("t-test: %+v", r)
 	}
 	got := testenv.Python(t, `
@@ -211,5 +211,20 @@ func TestAnalyzeRefusesBadFlags(t *testing.T) {
 		if status := execute(t.Context(), args, &stdout, &stderr); status != 2 || !strings.Contains(stderr.String(), want) || stdout.Len() > 0 {
 			t.Errorf("%s: status %d, %q", line, status, &stderr)
 		}
+	}
+}
+
+// The recording is a 24 MHz chip under a scope that ran free at 500 MS/s.
+func TestAnalyzeRecoversTheClockOfARealChip(t *testing.T) {
+	folder := testenv.Shared(t, "traces/stm32f1-em-picoscope")
+	want := readReference(t, folder, "Traces/Trace (1..300).mat")
+	args := []string{"cpa", filepath.Join(folder, "Traces"), "--plaintext", filepath.Join(folder, "pText.txt"), "--samples-per-cycle", "20.83"}
+	got := analyzed[evaluate.CPAResult](t, args...)
+	if got.Key != want.Key || got.Samples != 960 {
+		t.Errorf("key %s from %d samples", got.Key, got.Samples)
+	}
+	part := analyzed[evaluate.CPAResult](t, append(args, "--samples", "30:100", "--byte", "0")...)
+	if whole := got.Results[0]; part.Results[0].Sample != whole.Sample-30 || math.Abs(part.Results[0].Value-whole.Value) > 1e-9 {
+		t.Errorf("a window gives %+v, and the whole trace %+v", part.Results[0], whole)
 	}
 }

@@ -50,9 +50,9 @@ func ttestCommand(c *console) *cobra.Command {
 
 func printTTest(w io.Writer, r *evaluate.TTestResult) {
 	fmt.Fprintf(w, "%d fixed and %d random traces of %d samples\n\n", r.Fixed, r.Random, r.Samples)
-	fmt.Fprintln(w, "order  peak |t|  at sample  threshold  samples above")
+	fmt.Fprintln(w, "order  peak |t|  at sample  threshold  leaking samples")
 	for _, o := range r.Results {
-		fmt.Fprintf(w, "%5d  %8.2f  %9d  %9.2f  %13d\n", o.Order, o.Value, o.Sample, o.Threshold, o.Above)
+		fmt.Fprintf(w, "%5d  %8.2f  %9d  %9.2f  %15d\n", o.Order, o.Value, o.Sample, o.Threshold, o.Leaking)
 	}
 	if r.Detected {
 		fmt.Fprintf(w, "\nThe groups differ (%s).\n", alphaText(r.Alpha))

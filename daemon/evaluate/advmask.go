@@ -71,7 +71,7 @@ func AdvMask(ctx context.Context, set capture.Set, q Query, options localize.Opt
 			Byte: q.Bytes[i], Detected: f.Detected(), Leaking: leakingSamples(f.Leaks),
 			Evidence: append([]localize.Leak{}, f.Leaks...), Checkpoint: f.Checkpoint, Bits: f.Bits,
 		}
-		b.raise(f.Mask, 0, 0)
+		b.raise(f.Mask, 0)
 		if truth != nil && truth.Byte == b.Byte {
 			b.AveragePrecision, b.ZScore = ifFinite(localize.AveragePrecision(f.Mask, truth.Leaking)), ifFinite(localize.ZScore(f.Mask, truth.Leaking))
 		}

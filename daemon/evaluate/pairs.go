@@ -36,7 +36,7 @@ type PairByte struct {
 	Byte int `json:"byte"`
 	Peak
 	Partner int `json:"partner_sample"`
-	Above   int `json:"samples_above"`
+	Leaking int `json:"leaking_samples"`
 }
 
 // Pairs scans the pairs of samples at most span apart, or all for 0. Its curves
@@ -69,7 +69,8 @@ func Pairs(ctx context.Context, set capture.Set, q Query, span int) (*PairsResul
 	strongest := make([]float64, r.Samples)
 	for i, curve := range scores.Z {
 		b := PairByte{Byte: q.Bytes[i]}
-		b.Above = b.raise(curve, 0, r.Threshold)
+		b.raise(curve, 0)
+		b.Leaking = countAbove(curve, r.Threshold)
 		b.Partner = scores.Partner[i][b.Sample]
 		r.Results = append(r.Results, b)
 		for t, z := range curve {

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 
 	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture"
 )
 
@@ -145,16 +146,18 @@ type Peak struct {
 	Sample int     `json:"peak_sample"`
 }
 
-// raise takes in a piece of the curve that starts at sample first, and returns how many of its samples pass threshold.
-func (p *Peak) raise(curve []float64, first int, threshold float64) (above int) {
-	for t, v := range curve {
-		v = max(v, -v)
-		if v > p.Value {
-			*p = Peak{v, first + t}
-		}
-		if v > threshold {
-			above++
+// raise takes in a piece of the curve that starts at sample first.
+func (p *Peak) raise(curve []float64, first int) {
+	if value, at := stats.Peak(curve); value > p.Value {
+		*p = Peak{value, first + at}
+	}
+}
+
+func countAbove(curve []float64, threshold float64) (n int) {
+	for _, v := range curve {
+		if v > threshold || v < -threshold {
+			n++
 		}
 	}
-	return above
+	return n
 }

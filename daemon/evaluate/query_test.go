@@ -64,7 +64,7 @@ func inWindows[T any](t *testing.T, budget int, analyse func(Query) (T, error)) 
 func TestWindowsChangeNoResult(t *testing.T) {
 	set := leakySet(200, false)
 	snr := inWindows(t, 50_000, func(q Query) (*SNRResult, error) { return SNR(t.Context(), set, q, stats.BySize) })
-	if b := snr.Results[2]; b.Byte != 15 || b.Sample != 850 || b.Above != 1 || !snr.Detected {
+	if b := snr.Results[2]; b.Byte != 15 || b.Sample != 850 || b.Leaking != 1 || !snr.Detected {
 		t.Errorf("SNR: %+v", b)
 	}
 	for _, set.HasKey = range []bool{false, true} {
@@ -78,7 +78,7 @@ func TestWindowsChangeNoResult(t *testing.T) {
 	ttest := inWindows(t, 50_000, func(q Query) (*TTestResult, error) {
 		return TTest(t.Context(), set, q, stats.FirstOrder, stats.SecondOrder)
 	})
-	if o := ttest.Results; !ttest.Detected || o[0].Sample%50 != 0 || o[1].Sample%50 != 0 || o[1].Above == 0 {
+	if o := ttest.Results; !ttest.Detected || o[0].Sample%50 != 0 || o[1].Sample%50 != 0 || o[1].Leaking == 0 {
 		t.Errorf("t-test: %+v", ttest)
 	}
 }
@@ -101,7 +101,7 @@ func TestRandomGroupKeepsBytesApart(t *testing.T) {
 	}
 	for s, clean := range map[capture.Set]bool{set: false, &struct{ capture.Set }{random}: true} {
 		r, err := SNR(t.Context(), s, someBytes(), stats.BySize)
-		if err != nil || (r.Results[0].Above == 1) != clean {
+		if err != nil || (r.Results[0].Leaking == 1) != clean {
 			t.Errorf("%d traces: %+v, %v", s.Len(), r, err)
 		}
 	}

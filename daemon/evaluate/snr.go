@@ -24,7 +24,8 @@ type SNRByte struct {
 	Peak
 	Floor     float64 `json:"floor"` // what noise reads on average
 	Threshold float64 `json:"threshold"`
-	Above     int     `json:"samples_above"`
+	// Leaking counts the samples whose stats.SNR.Evidence is significant, whatever the weighting.
+	Leaking int `json:"leaking_samples"`
 }
 
 // SNR analyses a set of any size. Its curves have a row for each byte.
@@ -37,18 +38,21 @@ func SNR(ctx context.Context, set capture.Set, q Query, weighting stats.Weightin
 		Extent: ExtentOf(set), Model: q.Model, EqualClasses: weighting == stats.EqualClasses, Alpha: q.Alpha,
 		Results: make([]SNRByte, len(labels)),
 	}
-	return r, q.sweep(ctx, set, stats.SNRBytes(set.Shape(), labels, set.Len()), func(w window) error {
-		snr := stats.NewSNR(w.Shape(), labels)
-		if err := stats.Feed(ctx, w, snr.Add); err != nil {
+	tests := len(labels) * r.Samples
+	sampleBytes := stats.SNRBytes(set.Shape(), labels, set.Len()) + stats.MomentBytes + 8*len(labels)
+	return r, q.sweep(ctx, set, sampleBytes, func(w window) error {
+		snr, moments := stats.NewSNR(w.Shape(), labels), stats.NewMoments(w.Shape())
+		if err := stats.Feed(ctx, w, func(b *capture.Batch) { snr.Add(b); moments.Add(b) }); err != nil {
 			return err
 		}
-		curves, varied := snr.Curves(weighting), false
+		curves, evidence, varied := snr.Curves(weighting), snr.Evidence(moments), false
 		for i, curve := range curves {
 			b := &r.Results[i]
 			b.Byte, b.Floor = q.Bytes[i], snr.Floor(i, weighting)
-			b.Threshold = snr.Threshold(i, weighting, q.Alpha, len(labels)*r.Samples)
-			b.Above += b.raise(curve, w.first, b.Threshold)
-			r.Detected = r.Detected || b.Above > 0
+			b.Threshold = snr.Threshold(i, weighting, q.Alpha, tests)
+			b.raise(curve, w.first)
+			b.Leaking += countAbove(evidence[i], snr.Threshold(i, stats.BySize, q.Alpha, tests))
+			r.Detected = r.Detected || b.Leaking > 0
 			varied = varied || snr.Classes(i) > 1
 		}
 		if !varied {

@@ -29,7 +29,7 @@ type TTestOrder struct {
 	Order stats.Order `json:"order"`
 	Peak
 	Threshold float64 `json:"threshold"`
-	Above     int     `json:"samples_above"`
+	Leaking   int     `json:"leaking_samples"`
 }
 
 // TTest analyses a set of any size. Its curves have a row for each order.
@@ -56,8 +56,9 @@ func TTest(ctx context.Context, set capture.Set, q Query, orders ...stats.Order)
 		for i, order := range orders {
 			o := &r.Results[i]
 			o.Order, o.Threshold, curves[i] = order, threshold, test.Curve(order)
-			o.Above += o.raise(curves[i], w.first, threshold)
-			r.Detected = r.Detected || o.Above > 0
+			o.raise(curves[i], w.first)
+			o.Leaking += countAbove(curves[i], threshold)
+			r.Detected = r.Detected || o.Leaking > 0
 		}
 		return q.emit(w.first, curves)
 	})
