@@ -12,6 +12,8 @@ func rootCommand(c *console) *cobra.Command {
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON object on stdout")
 	root.AddCommand(runCommand(c))
+	root.AddCommand(serveCommand(c), startCommand(c), statusCommand(c))
+	root.AddCommand(controlCommands(c)...)
 	root.AddCommand(infoCommand(c), convertCommand(c), verifyCommand(c))
 	root.AddCommand(reportCommand(c))
 	root.AddCommand(analyzeCommand(c))

@@ -14,7 +14,7 @@ groups:
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: "Capture has stored no trace for minutes. Run leakloop doctor."
+          summary: "Capture has stored no trace for minutes. Check the trigger and the serial link."
       - alert: LeakloopInstrumentLost
         expr: |
           leakloop_instrument_up == 0

@@ -26,7 +26,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: leakloop, instance: bench, severity: critical}
             exp_annotations:
-              summary: "Capture has stored no trace for minutes. Run leakloop doctor."
+              summary: "Capture has stored no trace for minutes. Check the trigger and the serial link."
   - interval: 1m
     input_series:
       - series: 'leakloop_instrument_up{job="leakloop", instance="bench", instrument="scope"}'

@@ -4,6 +4,7 @@ package config
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -69,8 +70,8 @@ type Outgoing struct {
 	Text []byte
 	// Upload is the local folder or image that campaign.firmware names, if it names one.
 	Upload string
-	// HasBench says that bench settings were given too. They are not sent.
-	HasBench bool
+	// Bench is the BenchDigest of the bench settings, if any were given. They are not sent.
+	Bench string
 }
 
 // LoadOutgoing reads settings as Load does, to send them to a daemon.
@@ -83,7 +84,9 @@ func LoadOutgoing(path string, sets []string) (out Outgoing, err error) {
 		switch _, given := d.places[f.name]; {
 		case !given || f.section:
 		case strings.HasPrefix(f.name, "bench."):
-			out.HasBench = true
+			if out.Bench, err = BenchDigest(d.settings.Bench); err != nil {
+				return out, err
+			}
 		case f.pathTag != "" && f.isPath(f.value.String()):
 			out.Upload = f.value.String()
 		default:
@@ -99,6 +102,12 @@ func LoadOutgoing(path string, sets []string) (out Outgoing, err error) {
 		}
 	}
 	return out, nil
+}
+
+// BenchDigest is the same for equal bench settings, and tells nothing else of them.
+func BenchDigest(bench drivers.Settings) (string, error) {
+	text, err := yaml.Marshal(bench)
+	return fmt.Sprintf("%x", sha256.Sum256(text)), err
 }
 
 // Marshal writes settings as a file that Load reads back from dir. It holds the key.

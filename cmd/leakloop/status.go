@@ -1,0 +1,65 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/leakloop/leakloop/daemon/api"
+)
+
+func statusCommand(c *console) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status [ID]",
+		Short: "List the daemon's campaigns, or show what one has found",
+		Args:  cobra.MaximumNArgs(1),
+	}
+	daemon := addClientFlags(cmd)
+	link := cmd.Flags().Bool("link", false, "print a link that opens the live page; it holds the token")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *link {
+			url, err := daemon.PageURL()
+			if err != nil {
+				return err
+			}
+			return emit(c, address{url}, func(w io.Writer) { fmt.Fprintln(w, url) })
+		}
+		if len(args) == 1 {
+			summary, err := daemon.Summary(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			return emit(c, summary, func(w io.Writer) { printSummary(w, summary) })
+		}
+		list, err := daemon.List(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return emit(c, list, func(w io.Writer) { printQueue(w, list.Campaigns) })
+	}
+	return cmd
+}
+
+func printQueue(w io.Writer, entries []api.Entry) {
+	if len(entries) == 0 {
+		fmt.Fprintln(w, "No campaign yet: leakloop start queues one.")
+		return
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "ID\tSTATE\tCYCLES\tNAME\tNOTE")
+	for _, e := range entries {
+		note, _, _ := strings.Cut(e.Cause, "\n")
+		if p := e.Progress; p != nil && p.Total > 0 {
+			note = fmt.Sprintf("%s: %s, %d of %d", p.Phase, p.Activity, p.Done, p.Total)
+		} else if p != nil {
+			note = fmt.Sprintf("%s: %s", p.Phase, p.Activity)
+		} else if e.Missed {
+			note = "missed its requirements"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%d/%d\t%s\t%s\n", e.ID, e.State, e.Cycles, e.Planned, e.Name, note)
+	}
+	table.Flush()
+}
