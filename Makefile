@@ -53,3 +53,7 @@ FUZZMEMORY ?= 1024
 fuzz:
 	scripts/need $(TEST_PACKAGES)
 	FUZZ='$(FUZZ)' FUZZTIME=$(FUZZTIME) FUZZMEMORY=$(FUZZMEMORY) scripts/fuzz
+
+.PHONY: deb
+deb: build
+	scripts/deb $(VERSION)
