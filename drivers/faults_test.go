@@ -3,6 +3,7 @@ package drivers_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"testing"
@@ -81,8 +82,8 @@ func TestNoFaultMislabelsATrace(t *testing.T) {
 	}{
 		{"batches", ours, capture.Job{Pool: 1}, batches, 2000},
 		{"batches with random keys", ours, capture.Job{Pool: 1, Scheme: capture.RandomKeys | capture.FixedVsRandom}, batches, 2000},
-		{"v2.1 exchanges", ours, capture.Job{Scheme: capture.RandomKeys}, exchanges, 1000},
-		{"v1.1 exchanges", stock, capture.Job{}, exchanges, 1000},
+		{"v2.1 exchanges", ours, capture.Job{Scheme: capture.RandomKeys}, exchanges, 1200},
+		{"v1.1 exchanges", stock, capture.Job{}, exchanges, 1200},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			bench := open(t, drivers.Defaults())
@@ -119,5 +120,43 @@ func TestNoFaultMislabelsATrace(t *testing.T) {
 	t.Logf("%d faults in all", total.Total())
 	if total.Total() <= 1000 || slices.Min(total[:sim.InterruptedFlash]) < 30 {
 		t.Errorf("too few faults to judge by: %v", total)
+	}
+}
+
+// The firmware in flash gives the same ciphertexts as the one in SRAM, and here no key is lost either.
+func TestResetDoesNotSwapInTheFirmwareInFlash(t *testing.T) {
+	bench := open(t, drivers.Defaults())
+	for _, sram := range []bool{false, true} {
+		_, err := bench.Flasher.Load(t.Context(), picotest.AES(t, firmware.Target{Board: firmware.CW308, SRAM: sram}).Program)
+		check(t, err)
+	}
+	acquirer, job := capture.NewAcquirer(bench, slog.New(slog.DiscardHandler)), &capture.Job{Pool: 1, Scheme: capture.RandomKeys}
+	_, err := acquirer.Prepare(t.Context(), job, capture.Window{Duration: 5 * time.Microsecond, Range: 1})
+	check(t, err)
+
+	chip, fromSRAM := bench.Clock.(*sim.Bench), 0
+	chip.Scope.Observe(func(_ int, truth sim.Truth) {
+		if truth.Cycles[1].PC >= firmware.SRAMAddress {
+			fromSRAM++
+		}
+	})
+	check(t, chip.Reset(t.Context(), false))
+	if _, err := acquirer.Acquire(t.Context(), job, 0, 10, new(capture.Batch)); err != nil || fromSRAM != 10 {
+		t.Errorf("%d of 10 traces are of the image in SRAM; %v", fromSRAM, err)
+	}
+}
+
+func TestDeadBenchGivesUpWithTheCause(t *testing.T) {
+	s := drivers.Defaults()
+	s.Sim.Faults.MissedTrigger = 1
+	bench := open(t, s)
+	_, err := bench.Flasher.Load(t.Context(), picotest.AES(t, firmware.Target{Board: firmware.CW308}).Program)
+	check(t, err)
+	acquirer, job := capture.NewAcquirer(bench, slog.New(slog.DiscardHandler)), &capture.Job{Pool: 1}
+	_, err = acquirer.Prepare(t.Context(), job, capture.Window{Duration: 5 * time.Microsecond, Range: 1})
+	check(t, err)
+	rejected, err := acquirer.Acquire(t.Context(), job, 0, 1, new(capture.Batch))
+	if !errors.Is(err, capture.ErrBenchDown) || !errors.Is(err, capture.ErrTrigger) || rejected.Trigger != capture.MaxTries {
+		t.Errorf("%+v, %v", rejected, err)
 	}
 }

@@ -40,7 +40,7 @@ func Open(ctx context.Context, s Settings, o Options) (*capture.Bench, error) {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	switch s.Kind {
 	case Replay:
-		return openReplay(s.Replay, o.Key)
+		return openReplay(s.Replay, o)
 	case PicoScope:
 		return openPicoScope(ctx, s, o.Logger)
 	default:
@@ -54,29 +54,34 @@ type closer func() error
 func (c closer) Close() error { return c() }
 
 func openSim(s Settings, o Options) (*capture.Bench, error) {
-	cpuHz := s.Board().CPUHz()
-	b, err := sim.New(s.Sim, cpuHz, o.Seed)
+	b, err := sim.New(s.Sim, s.Board().CPUHz(), o.Seed)
 	if err != nil {
 		return nil, err
 	}
 	s.Flash.Records = "" // the chip ends with the process
-	return &capture.Bench{
-		Info: b.Info(), Clock: b, Scope: b.Scope,
-		Target:  simpleserial.New(b.Port, b, cpuHz, s.Target),
-		Flasher: stm32boot.New(b.Port, b, b, s.Flash, o.Logger),
-		Closer:  closer(func() error { return nil }),
-	}, nil
+	target, flasher := drive(s, b.Port, b, b, o.Logger)
+	return &capture.Bench{Info: b.Info(), Clock: b, Scope: b.Scope, Target: target, Flasher: flasher, Closer: closer(func() error { return nil })}, nil
 }
 
-func openReplay(s ReplaySettings, key *capture.Block) (*capture.Bench, error) {
+// drive returns the two drivers that share a target's serial line.
+func drive(s Settings, port capture.Port, resetter capture.Resetter, clock capture.Clock, log *slog.Logger) (*simpleserial.Target, *stm32boot.Flasher) {
+	target, flasher := simpleserial.New(port, clock, s.Board().CPUHz(), s.Target), stm32boot.New(port, resetter, clock, s.Flash, log)
+	target.InSRAM = flasher.InSRAM
+	return target, flasher
+}
+
+func openReplay(s ReplaySettings, o Options) (*capture.Bench, error) {
 	options, err := s.options()
 	if err != nil {
 		return nil, err
 	}
-	options.Key = key
+	options.Key = o.Key
 	file, err := tracefile.Open(s.Set, options)
 	if err != nil {
 		return nil, fmt.Errorf("bench.replay: %w", err)
+	}
+	for _, note := range file.Notes {
+		o.Logger.Warn(note)
 	}
 	info := capture.BenchInfo{Kind: Replay, Scope: "recording " + filepath.Base(s.Set), Target: "as recorded"}
 	return &capture.Bench{Info: info, Clock: capture.WallClock{}, Recording: file, Closer: file}, nil
@@ -116,11 +121,11 @@ func OpenTarget(s Settings, log *slog.Logger) (*capture.Bench, error) {
 	if err != nil {
 		return nil, errors.Join(err, port.Close())
 	}
-	flasher := stm32boot.New(port, resetter, clock, s.Flash, log)
+	target, flasher := drive(s, port, resetter, clock, log)
 	return &capture.Bench{
 		Info:    capture.BenchInfo{Kind: PicoScope, Target: describe(board), CPUHz: board.CPUHz()},
 		Clock:   clock,
-		Target:  simpleserial.New(port, clock, board.CPUHz(), s.Target),
+		Target:  target,
 		Flasher: flasher,
 		Closer:  closer(func() error { return errors.Join(flasher.Close(), port.Close()) }),
 	}, nil

@@ -180,6 +180,9 @@ func (t *Toolchain) harnessFiles(ctx context.Context) ([]File, error) {
 		"-c", "-pipe", "-O2", "-ffreestanding", "-ffunction-sections", "-fno-tree-loop-distribute-patterns",
 		fmt.Sprintf("-DCPU_HZ=%.0f", t.target.Board.CPUHz()),
 	})
+	if t.target.SRAM {
+		args = append(args, "-DIN_SRAM")
+	}
 	for _, f := range files {
 		if f.isUnit() {
 			args = append(args, f.Name)

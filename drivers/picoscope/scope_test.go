@@ -255,7 +255,7 @@ func (r *rig) memory(t *testing.T) {
 
 func (r *rig) faults(t *testing.T) {
 	r.attach(t, true)
-	scope, err := r.open(t, func(s *picoscope.Settings) { s.Timeout = 3 * time.Second })
+	scope, err := r.open(t, func(s *picoscope.Settings) { s.Timeout = 5 * time.Second })
 	check(t, err)
 	for _, c := range [][3]string{
 		{"GetValuesBulk", "hang", "hung"}, {"RunBlock", "crash", "crashed"}, {"IsReady", "0x7", "stopped answering"},

@@ -27,6 +27,10 @@ type dialect interface {
 
 // Target is a capture.Target.
 type Target struct {
+	// InSRAM, if set, tells whether the firmware was loaded into SRAM. A reset then starts whatever is
+	// in flash, which may encrypt just as well, so batches use a command that only an SRAM build takes.
+	InSRAM func() bool
+
 	settings Settings
 	cpuHz    float64
 	line     *line
@@ -163,7 +167,10 @@ func (t *Target) batch(ctx context.Context, job *capture.Job, first int, want []
 	} else if err := t.useKey(ctx, job.Key); err != nil {
 		return err
 	}
-	scmd := byte(job.Scheme)
+	command, scmd := byte('b'), byte(job.Scheme)
+	if t.InSRAM != nil && t.InSRAM() {
+		command = 'B'
+	}
 	if job.WholeCall {
 		scmd |= wholeCall
 	}
@@ -173,7 +180,7 @@ func (t *Target) batch(ctx context.Context, job *capture.Job, first int, want []
 		data = binary.LittleEndian.AppendUint32(data, word)
 	}
 	work := time.Duration(len(want)) * (job.Spacing + t.cycles(t.settings.MaxCycles))
-	reply, err := v2{t.line}.exchange(ctx, 'b', scmd, slices.Concat(data, job.Fixed[:]), len(capture.Block{}), work)
+	reply, err := v2{t.line}.exchange(ctx, command, scmd, slices.Concat(data, job.Fixed[:]), len(capture.Block{}), work)
 	if err != nil {
 		return err
 	}

@@ -86,6 +86,9 @@ func (f *Flasher) Identify(ctx context.Context) (capture.Chip, error) {
 	return chip, nil
 }
 
+// InSRAM reports whether the last program went to SRAM.
+func (f *Flasher) InSRAM() bool { return f.inRAM != nil }
+
 // Restart implements capture.Flasher.
 func (f *Flasher) Restart(ctx context.Context) error {
 	if f.inRAM != nil {

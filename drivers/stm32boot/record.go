@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/renameio/v2"
 )
@@ -86,7 +87,7 @@ func (r *record) write(name string, data []byte) error {
 
 // backUp saves the whole flash, less its erased end, under a name that no other contents get.
 func (f *Flasher) backUp(ctx context.Context) error {
-	f.log.Info("saving the firmware that is on the board", "takes", (2 * f.rom.wire(f.chip.FlashBytes)).Round(1e9))
+	f.log.Warn("saving the firmware that is on the board", "takes", (2 * f.rom.wire(f.chip.FlashBytes)).Round(time.Second))
 	var flash []byte
 	for page := range f.chip.FlashBytes / pageBytes {
 		data, err := f.rom.readTwice(ctx, pageAddress(page), pageBytes)
@@ -103,7 +104,7 @@ func (f *Flasher) backUp(ctx context.Context) error {
 	for page := range (len(used) + pageBytes - 1) / pageBytes {
 		f.record.Expendable[page] = digest(flash[page*pageBytes:][:pageBytes])
 	}
-	f.log.Info("saved the firmware that was on the board", "file", filepath.Join(f.record.dir, name))
+	f.log.Warn("saved the firmware that was on the board", "file", filepath.Join(f.record.dir, name))
 	return nil
 }
 

@@ -101,6 +101,10 @@ static enum status obey(uint8_t *frame, unsigned n)
     switch (packet[0]) {
     case AES:
         return aes(packet[1], packet + 3, packet[2]);
+#ifdef IN_SRAM
+    /* An image in flash refuses this, so the host notices when a reset has put one in our place. */
+    case 'B':
+#endif
     case BATCH:
         return batch(packet[1], packet + 3, packet[2]);
     case VERSION:
