@@ -14,14 +14,15 @@ import (
 // the fewest delays, aligns the others to it, estimates the states anew from what matched them,
 // drops those that many traces skip, learns where delays occur, and goes round again.
 const (
-	band             = 128 // states searched at each frame, around the best so far
+	band             = 128 // most states searched at each frame, around the best so far
 	steerEvery       = 8   // frames between moves of the band
 	margin           = 16  // unreachable states stored on each side of the band
-	rounds           = 6
-	leastFirstSpread = 0.3 // least variance of a state, as a share of all frames', before any is measured
-	firstDelay       = 0.1 // chance of a delay after a state, before any is measured
-	skipCost         = 3   // nats
-	worstMatch       = 20  // nats: one glitch must not derail a trace
+	rounds           = 8
+	settled          = 0.02 // nats a frame: a round that gains less is the last
+	leastFirstSpread = 0.3  // least variance of a state, as a share of all frames', before any is measured
+	firstDelay       = 0.1  // chance of a delay after a state, before any is measured
+	skipCost         = 3    // nats
+	worstMatch       = 20   // nats: one glitch must not derail a trace
 	unreachable      = 1e30
 )
 
@@ -38,10 +39,11 @@ type model struct {
 	planes []float32
 	stride int
 	used   int // features
+	band   int
 }
 
 func newModel(states []state, extra state, used int) *model {
-	m := &model{states: states, extra: extra, stride: len(states) + band, used: used}
+	m := &model{states: states, extra: extra, stride: len(states) + band, used: used, band: band}
 	m.planes = make([]float32, kernel.WarpPlanes*m.stride)
 	match, delay := m.planes[kernel.WarpMatchPlane*m.stride:][:m.stride], m.planes[kernel.WarpExtraPlane*m.stride:]
 	for j := range match {
@@ -103,7 +105,8 @@ type viterbi struct {
 // path returns the state that each frame matched, or its negative for a frame that is
 // extra after that state, and the cost of it all in nats.
 func (v *viterbi) path(m *model, frames []frame, path []int32) ([]int32, float64) {
-	const width = band + 2*margin
+	band := m.band
+	width := band + 2*margin
 	if size := (len(frames) + 1) * width; len(v.costs) != size {
 		v.costs = slices.Repeat([]float32{unreachable}, size)
 		v.firsts, v.extras = make([]int, len(frames)+1), make([]float32, len(frames))
@@ -294,12 +297,15 @@ func fitElastic(ctx context.Context, rows [][]float32, step float64) (fit, error
 	if m == nil {
 		return result, err
 	}
-	for range rounds {
-		paths, _, err := m.paths(ctx, training)
+	for round, last := 0, math.Inf(1); round < rounds; round++ {
+		paths, misfit, err := m.paths(ctx, training)
 		if err != nil {
 			return result, err
 		}
-		m = m.retrained(training, paths)
+		if m = m.retrained(training, paths); misfit > last-settled {
+			break
+		}
+		last = misfit
 	}
 	paths, misfit, err := m.paths(ctx, heldOut)
 	if err != nil {
@@ -313,6 +319,16 @@ func fitElastic(ctx context.Context, rows [][]float32, step float64) (fit, error
 		return result, nil
 	}
 
+	// A trained model seldom strays far, so a narrower band is taken if it finds the same paths.
+	for m.band = band / 4; m.band < band; m.band *= 2 {
+		narrow, _, err := m.paths(ctx, heldOut)
+		if err != nil {
+			return result, err
+		}
+		if slices.EqualFunc(narrow, paths, slices.Equal) {
+			break
+		}
+	}
 	if paths, _, err = m.paths(ctx, traces); err != nil {
 		return result, err
 	}

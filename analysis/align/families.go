@@ -158,7 +158,8 @@ func sortOut(likeness [][]float32, count int) (families [][]int, energies []floa
 		for i, f := range home {
 			families[f] = append(families[f], i)
 		}
-		families = slices.DeleteFunc(families, func(members []int) bool { return len(members) < 3 })
+		// The smallest families are dissolved as the sorting settles: their means would be mostly noise.
+		families = slices.DeleteFunc(families, func(members []int) bool { return len(members) < min(2+pass, familySize-2) })
 		sums := make([][]float32, len(families))
 		energies, explained = energies[:0], 0
 		for f, members := range families {
