@@ -30,22 +30,24 @@ func fit(t *testing.T, set capture.Set, want align.Method) *capture.Batch {
 	return readAll(t, a.Apply(set))
 }
 
+// found returns the number of key bytes that CPA gets right.
+func found(b *capture.Batch) (bytes int) {
+	cpa := stats.NewCPA(b.Layout, stats.CPAOptions{})
+	cpa.Add(b)
+	for _, rank := range cpa.Scores().Ranks(b.Key[0]) {
+		if rank == 0 {
+			bytes++
+		}
+	}
+	return bytes
+}
+
 func TestRealJitterFallsOnlyAfterAlignment(t *testing.T) {
 	set, err := tracefile.Open(testenv.Shared(t, "traces/stm32f3-jitter/jittertime.cwp"), tracefile.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer set.Close()
-	found := func(b *capture.Batch) (bytes int) {
-		cpa := stats.NewCPA(b.Layout, stats.CPAOptions{})
-		cpa.Add(b)
-		for _, rank := range cpa.Scores().Ranks(b.Key[0]) {
-			if rank == 0 {
-				bytes++
-			}
-		}
-		return bytes
-	}
 	static, err := align.Static(t.Context(), set)
 	if err != nil {
 		t.Fatal(err)
@@ -63,6 +65,29 @@ func TestRealAlignedTracesAreLeftAlone(t *testing.T) {
 	}
 	defer set.Close()
 	fit(t, set, align.None)
+}
+
+// Cycles from elsewhere in the recording are spliced into each real trace, at random, every 25 cycles.
+func TestRealTracesWithSplicedDelays(t *testing.T) {
+	set, err := tracefile.Open(testenv.Shared(t, "traces/stm32f3-tinyaes-350/pooled"), tracefile.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer set.Close()
+	b, r := readAll(t, capture.Crop(set, 0, 2400)), capture.Seed(4).Rand()
+	for i := range b.Len() {
+		var delayed []int16
+		for part := range slices.Chunk(b.Trace(i), 100) {
+			delayed = append(delayed, part...)
+			for range r.IntN(3) {
+				delayed = append(delayed, b.Trace(i)[4*r.IntN(200):][:4]...)
+			}
+		}
+		copy(b.Trace(i), delayed)
+	}
+	if before, after := found(b.Slice(0, 60)), found(fit(t, b, align.Elastic).Slice(0, 60)); before > 2 || after != 16 {
+		t.Errorf("60 traces give %d bytes, and %d after alignment", before, after)
+	}
 }
 
 // program runs 400 cycles of six kinds of instruction, with up to most random ones before every

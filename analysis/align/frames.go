@@ -88,7 +88,7 @@ func boxMean(row []float32, from, width float64) float32 {
 }
 
 // clockPeriod returns the samples in a CPU cycle of a trace taken in step with the clock, or 1.
-// That is the shortest period whose pattern explains a third of the trace, and nearly as much as any.
+// That is the shortest period whose pattern explains a tenth of the trace, and over half as much as any.
 func clockPeriod(row []float32) float64 {
 	const longest = 16
 	if len(row) < 16*longest {
@@ -107,7 +107,7 @@ func clockPeriod(row []float32) float64 {
 		least = min(least, unexplained[period])
 	}
 	for period := 2; period <= longest; period++ {
-		if unexplained[period] < 2*unexplained[1]/3 && unexplained[period] < 1.2*least {
+		if explained := unexplained[1] - unexplained[period]; explained > unexplained[1]/10 && explained > 0.6*(unexplained[1]-least) {
 			return float64(period)
 		}
 	}
