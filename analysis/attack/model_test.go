@@ -81,3 +81,11 @@ func count(n *int) int {
 }
 
 func (r Result) median() int { return count(r.Outcome.Disclosure.MedianByte) }
+
+// These are for the tests on the simulated bench, which import packages that import this one.
+
+const Never = never
+
+func MustRun(t *testing.T, req Request) []Result { return run(t, req) }
+func TrueKey() *capture.Block                    { return testKey() }
+func (r Result) Median() int                     { return r.median() }

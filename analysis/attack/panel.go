@@ -124,7 +124,7 @@ type panel struct {
 	positions                []int
 	seed                     capture.Seed
 
-	slab     slab
+	slab slab
 	// These are set by align. Where nothing needed moving they are attack and profile themselves.
 	realigned, realignedProfile *traces
 	alignment                   align.Method

@@ -11,16 +11,6 @@ import (
 	"github.com/leakloop/leakloop/capture"
 )
 
-// withShuffledLabels returns a profiling set in which each trace has another's labels.
-func withShuffledLabels(b *capture.Batch) *capture.Batch {
-	shuffled := *b
-	shuffled.Plaintext, shuffled.Key = nil, nil
-	for _, i := range capture.Seed(9).Rand().Perm(b.Len()) {
-		shuffled.Plaintext, shuffled.Key = append(shuffled.Plaintext, b.Plaintext[i]), append(shuffled.Key, b.Key[i])
-	}
-	return &shuffled
-}
-
 // idealCount is the median count of a maximum-likelihood attacker that knows the device of firstRound.
 func idealCount(b *capture.Batch, size int) int {
 	var counts []int
@@ -153,22 +143,6 @@ func TestBadProfilingSetsAreRefused(t *testing.T) {
 		spoil(&req)
 		if _, err := Run(t.Context(), req); !errors.Is(err, capture.ErrInput) || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
-		}
-	}
-}
-
-func TestProfiledAttackersFailWithShuffledLabels(t *testing.T) {
-	req := firstRound(1).request(200, 600, 7, Template, QDA, MLP)
-	req.Bytes = []int{1, 2, 3}
-	for _, r := range run(t, req) {
-		if r.median() > 50 {
-			t.Errorf("%s needs %d traces", r.Outcome.Attacker, r.median())
-		}
-	}
-	req.Profile = withShuffledLabels(req.Profile.(*capture.Batch))
-	for _, r := range run(t, req) {
-		if r.median() != never {
-			t.Errorf("%s succeeds on shuffled labels", r.Outcome.Attacker)
 		}
 	}
 }
