@@ -55,6 +55,7 @@ func Execute(ctx context.Context, job Job) (*result.Summary, error) {
 		return nil, cmp.Or(err, fmt.Errorf("another leakloop is working in %s", job.Dir))
 	}
 	defer lock.Close()
+	created := c.Summary.Format == 0
 	if err := job.establish(c); err != nil {
 		return nil, err
 	}
@@ -64,6 +65,12 @@ func Execute(ctx context.Context, job Job) (*result.Summary, error) {
 	switch {
 	case err == nil:
 		summary.State = result.Done
+	case created && errors.Is(err, capture.ErrInput) && !hasMeasured(c.Folder):
+		// A refusal leaves nothing in the way of the next try. The folder itself goes only if it is then empty.
+		for _, path := range []string{c.Folder.SummaryPath(), c.Folder.SettingsPath(), lock.Path(), job.Dir} {
+			_ = os.Remove(path)
+		}
+		return nil, err
 	case errors.Is(context.Cause(ctx), campaign.ErrStopped):
 		summary.State, summary.Cause = result.Stopped, campaign.ErrStopped.Error()
 	case ctx.Err() != nil:
@@ -170,7 +177,8 @@ func checkUnused(folder result.Folder) error {
 
 // checkResumes takes over the seed of a campaign that has started, and refuses settings that would mix two campaigns.
 func (job *Job) checkResumes(folder result.Folder, summary *result.Summary) error {
-	if summary.Started.IsZero() {
+	if !hasMeasured(folder) && len(summary.Cycles) == 0 {
+		summary.Started = time.Time{} // it may as well start afresh, with any settings
 		return nil
 	}
 	stored, err := config.Load(folder.SettingsPath(), nil)
@@ -188,6 +196,12 @@ func (job *Job) checkResumes(folder result.Folder, summary *result.Summary) erro
 			folder, strings.Join(changed, ", ")))
 	}
 	return nil
+}
+
+// hasMeasured reports whether a campaign has got as far as its first image.
+func hasMeasured(folder result.Folder) bool {
+	_, err := os.Stat(filepath.Dir(folder.CycleDir(0)))
+	return err == nil
 }
 
 // establish stores the settings and marks the campaign as running.

@@ -39,7 +39,7 @@ func runCommand(c *console) *cobra.Command {
 			Logger: slog.New(slog.NewTextHandler(c.stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
 		}
 		file, stored := optional(args), result.Folder(job.Dir).SettingsPath()
-		if _, err := os.Stat(stored); err == nil && file == "" && *out != "" {
+		if _, err := os.Stat(stored); err == nil && file == "" && len(*sets) == 0 && *out != "" {
 			file = stored
 		}
 		if job.Settings, err = config.Load(file, *sets); err != nil {

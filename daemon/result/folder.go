@@ -40,14 +40,15 @@ func (f Folder) ImagePath(cycle int) string {
 // HardenedDir holds the best build, ready to link into a product.
 func (f Folder) HardenedDir() string { return filepath.Join(string(f), "hardened") }
 
-func (f Folder) summaryPath() string { return filepath.Join(string(f), "summary.json") }
+// SummaryPath is summary.json.
+func (f Folder) SummaryPath() string { return filepath.Join(string(f), "summary.json") }
 
 func (f Folder) detailPath(cycle int) string { return filepath.Join(f.CycleDir(cycle), "detail.json") }
 
 // ReadSummary reads summary.json, and refuses a folder of a newer format.
 func (f Folder) ReadSummary() (*Summary, error) {
 	// A newer format may not parse as a Summary at all, so its number is read alone.
-	version, err := ReadJSON[struct{ Format int }](f.summaryPath())
+	version, err := ReadJSON[struct{ Format int }](f.SummaryPath())
 	if err != nil {
 		return nil, err
 	}
@@ -55,11 +56,11 @@ func (f Folder) ReadSummary() (*Summary, error) {
 		return nil, capture.BadInput(fmt.Errorf(
 			"%s has format %d, and this leakloop reads up to format %d: upgrade leakloop", f, version.Format, Format))
 	}
-	return ReadJSON[Summary](f.summaryPath())
+	return ReadJSON[Summary](f.SummaryPath())
 }
 
 // WriteSummary replaces summary.json.
-func (f Folder) WriteSummary(s *Summary) error { return WriteJSON(f.summaryPath(), s) }
+func (f Folder) WriteSummary(s *Summary) error { return WriteJSON(f.SummaryPath(), s) }
 
 // ReadDetail reads a cycle's detail.json.
 func (f Folder) ReadDetail(cycle int) (*Detail, error) { return ReadJSON[Detail](f.detailPath(cycle)) }
