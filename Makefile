@@ -41,7 +41,7 @@ accept: $(PEER_PYTHON)
 	LEAKLOOP_SLOW=1 PEER_PYTHON=$(PEER_PYTHON) go test -p 1 -timeout 3h ./...
 
 # Reruns the papers' experiments and draws them in docs/img. FULL=1 takes the papers' own sizes.
-PAPERS := advmask
+PAPERS := advmask noise
 .PHONY: papers
 papers:
 	set -e; for paper in $(PAPERS); do go run ./papers/$$paper $(if $(filter 1,$(FULL)),-full); done

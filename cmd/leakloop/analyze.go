@@ -36,6 +36,7 @@ func analyzeCommand(c *console) *cobra.Command {
 	cmd.AddCommand(pairsCommand(c))
 	cmd.AddCommand(advmaskCommand(c))
 	cmd.AddCommand(gradvisCommand(c))
+	cmd.AddCommand(onepixelCommand(c))
 	return cmd
 }
 

@@ -10,13 +10,14 @@ import (
 
 // The tests whose evidence can pick a site.
 const (
-	BySNR     = "snr"
-	ByTTest   = "ttest"
-	ByAdvMask = "advmask"
+	BySNR      = "snr"
+	ByTTest    = "ttest"
+	ByAdvMask  = "advmask"
+	ByOnePixel = "onepixel"
 )
 
 // Tests lists them.
-func Tests() []string { return []string{BySNR, ByTTest, ByAdvMask} }
+func Tests() []string { return []string{BySNR, ByTTest, ByAdvMask, ByOnePixel} }
 
 // evidence is a significant leak that starts at one sample of the aligned traces.
 type evidence struct {
@@ -24,6 +25,8 @@ type evidence struct {
 	sample   int
 	position int // the key byte, or -1 for a test that does not tell
 	snr, t   float64
+	// foremost marks the strongest leaks of one value.
+	foremost bool
 }
 
 func (e evidence) compare(other evidence) int {
@@ -39,10 +42,8 @@ func (b *Build) step(e evidence) (firmware.Step, bool) {
 	return step, ok && step.Site >= 0
 }
 
-// Leaks returns the instructions that leak the key by the named tests, strongest first.
-func (b *Build) Leaks(tests []string) []result.Leak {
-	return b.blame(slices.DeleteFunc(slices.Clone(b.secret), func(e evidence) bool { return !slices.Contains(tests, e.test) }))
-}
+// Leaks returns the instructions that leak the key, strongest first.
+func (b *Build) Leaks() []result.Leak { return b.blame(slices.Clone(b.secret)) }
 
 // PublicLeaks returns the instructions that fail the t-test only by handling plaintext or ciphertext.
 func (b *Build) PublicLeaks() []result.Leak { return b.blame(slices.Clone(b.public)) }
@@ -51,7 +52,6 @@ func (b *Build) blame(all []evidence) []result.Leak {
 	slices.SortStableFunc(all, func(x, y evidence) int { return y.compare(x) })
 	leaks := []result.Leak{}
 	index := map[int]int{} // of leaks, by site
-	var placed [16]bool
 	for _, e := range all {
 		step, ok := b.step(e)
 		if !ok {
@@ -66,8 +66,9 @@ func (b *Build) blame(all []evidence) []result.Leak {
 		leak.Evidence = insert(leak.Evidence, e.test)
 		if e.position >= 0 {
 			leak.Bytes = insert(leak.Bytes, e.position)
-			leak.Strongest = leak.Strongest || !placed[e.position]
-			placed[e.position] = true
+		}
+		if e.foremost {
+			leak.Foremost = insert(leak.Foremost, e.test)
 		}
 	}
 	return leaks
@@ -94,7 +95,7 @@ func (b *Build) Sites(ids []int) []result.Site {
 			samples[slot.Site] = slot.Start * b.perCycle()
 		}
 	}
-	for _, leak := range b.Leaks(Tests()) {
+	for _, leak := range b.Leaks() {
 		samples[leak.ID] = leak.Sample
 	}
 	sites := []result.Site{}

@@ -39,9 +39,6 @@ func NewCourse(timelines []*firmware.Timeline, window int) *Course {
 		slot.Start = at
 		for k, steps := range shared {
 			start := steps[i].Start
-			if i == 0 {
-				start = 0
-			}
 			c.starts[k] = append(c.starts[k], start)
 			if i+1 < count {
 				slot.Cycles = max(slot.Cycles, steps[i+1].Start-start)

@@ -66,7 +66,7 @@ func (f *FixedKey) Add(raw *capture.Batch) {
 	}
 	// Scoring all guesses costs as much as thousands of traces, so it waits for four times as many.
 	if len(f.ranks) == 0 || n >= 4*f.ranks[len(f.ranks)-1].Traces {
-		point := attack.CorrelationScores(f.cpa.Scores(), n).Point(everyPosition(), f.build.Key, n)
+		point := attack.CorrelationScores(f.cpa.Scores(), n).Point(EveryPosition(), f.build.Key, n)
 		f.ranks = append(slices.Clip(f.ranks), point)
 		f.build.update(func(image *result.Image) { image.Ranks = f.ranks })
 		f.build.PostKeyBits(attack.CPA, point.KeyBits)
@@ -141,4 +141,5 @@ func (b *Build) PostKeyBits(attacker attack.Name, bits float64) {
 	})
 }
 
-func everyPosition() []int { return []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} }
+// EveryPosition lists the bytes of a key.
+func EveryPosition() []int { return []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} }

@@ -26,6 +26,7 @@ type TTest struct {
 	build         *Build
 	test, control *stats.TTest
 	ciphertext    *stats.SNR
+	moments       *stats.Moments // of the control
 	growth        []result.TPoint
 	scratch       capture.Batch
 	posts         throttle
@@ -39,7 +40,7 @@ func ControlTraces(n int) int { return max(min(n, 2000), n/10) }
 func (b *Build) NewTTest() *TTest {
 	return &TTest{
 		build: b, test: stats.NewTTest(b.aligned), control: stats.NewTTest(b.aligned),
-		ciphertext: stats.NewSNR(b.aligned, ciphertextLabels()),
+		ciphertext: stats.NewSNR(b.aligned, ciphertextLabels()), moments: stats.NewMoments(b.aligned),
 	}
 }
 
@@ -60,6 +61,7 @@ func (t *TTest) AddControl(raw *capture.Batch) {
 	batch := load(t.build.Aligned(raw), &t.scratch)
 	t.control.Add(batch)
 	t.ciphertext.Add(batch)
+	t.moments.Add(batch)
 }
 
 // Finish returns the test's result, and holds its leaks against the build's instructions.
@@ -95,7 +97,7 @@ func (t *TTest) secretCurve(first []float64) []float64 {
 	for i, value := range t.control.Curve(stats.FirstOrder) {
 		plaintext[i] = math.Abs(value) > threshold
 	}
-	curves := t.ciphertext.Curves(stats.BySize)
+	curves := t.ciphertext.Evidence(t.moments)
 	for label, curve := range curves {
 		// A false alarm here would excuse a leak, so it is held to the stricter level.
 		threshold := t.ciphertext.Threshold(label, stats.BySize, siteAlpha, len(curves)*samples)

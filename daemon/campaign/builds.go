@@ -14,7 +14,6 @@ import (
 	"github.com/leakloop/leakloop/daemon/defence"
 	"github.com/leakloop/leakloop/daemon/result"
 	"github.com/leakloop/leakloop/firmware"
-	"github.com/leakloop/leakloop/firmware/noise"
 )
 
 var errOtherImage = capture.BadInput(errors.New(
@@ -97,7 +96,7 @@ func (c *Campaign) newBuild(ctx context.Context, cycle int) (*build, error) {
 	if c.Firmware.cipher == nil {
 		return nil, nothingToTry("a finished image cannot be rewritten; give its sources to have defences tried")
 	}
-	situation, err := c.situation(cycle)
+	situation, err := c.situation(ctx, cycle)
 	if err != nil {
 		return nil, err
 	}
@@ -120,16 +119,19 @@ func (c *Campaign) newBuild(ctx context.Context, cycle int) (*build, error) {
 	return nil, refusal
 }
 
-func (c *Campaign) situation(cycle int) (*defence.Situation, error) {
+func (c *Campaign) situation(ctx context.Context, cycle int) (*defence.Situation, error) {
 	s := &defence.Situation{
 		Kind: c.Settings.Defence, Cipher: c.Firmware.cipher, History: c.history,
 		Pool: c.Settings.Pool, MaxOverhead: c.Settings.MaxOverhead,
-		Instructions: noise.StartingSet(), Seed: c.seed().Derive("plan", cycle),
+		Tests: c.Settings.tests(), Seed: c.seed().Derive("plan", cycle),
 	}
 	if c.Settings.RebuildEvery > 0 {
 		s.Pool = 1
 	}
 	var err error
+	if s.Instructions, err = c.noiseInstructions(ctx); err != nil {
+		return nil, err
+	}
 	if c.Firmware.scrubs(&c.Settings) {
 		if c.causes == nil {
 			c.enter(result.Locate, "following the shares in the emulator")

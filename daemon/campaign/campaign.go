@@ -131,7 +131,7 @@ func (c *Campaign) runCycle(ctx context.Context, index int, b *build) error {
 	if err != nil {
 		return err
 	}
-	cycle := m.cycle(index, c.Settings.tests())
+	cycle := m.cycle(index)
 	cycle.FirmwareSHA256, cycle.Defence, cycle.Plan = b.image.SHA256, string(b.plan.Kind), b.plan.Description
 	cycle.Pool, cycle.FlashBytes = b.image.Pool, b.image.Bytes()
 	cycle.CPUCycles, cycle.Overhead = b.cpuCycles(), c.Firmware.overhead(b)

@@ -233,7 +233,7 @@ func TestOldFiguresAreNotGivenForNewSources(t *testing.T) {
 func TestRebuildingInRAMWearsNothing(t *testing.T) {
 	job := newJob(t, "delivery=ram rebuild_every=10 traces=30 profiling_traces=100")
 	s := finish(t, job)
-	if live := job.Board.Live(); len(s.Cycles) != 2 || live.Counters.Flashes != 2+3+10 || live.Chip.Erases != 0 {
+	if live := job.Board.Live(); len(s.Cycles) != 2 || live.Counters.Flashes != 1+1+3+10+1 || live.Chip.Erases != 0 {
 		t.Errorf("%d cycles, %d loads, %d erases", len(s.Cycles), live.Counters.Flashes, live.Chip.Erases)
 	}
 }

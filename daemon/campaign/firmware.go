@@ -133,6 +133,11 @@ func (f *Firmware) masked() bool { return f.cipher != nil && f.cipher.DrawsMasks
 // scrubs reports whether the campaign goes after transitions in masked code.
 func (f *Firmware) scrubs(s *Settings) bool { return s.Defence == defence.Scrub }
 
+// delays reports whether the campaign may insert the noise paper's delays.
+func (f *Firmware) delays(s *Settings) bool {
+	return f.cipher != nil && (s.Defence == defence.Delay || s.Defence == defence.Random)
+}
+
 // wholeCall reports whether the cycles capture the whole call, as the verdict always does. Scrubbing must see every round.
 func (f *Firmware) wholeCall(s *Settings) bool {
 	return s.Window == windowCall || s.Window == windowAuto && f.scrubs(s)

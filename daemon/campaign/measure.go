@@ -9,6 +9,7 @@ import (
 
 	"github.com/leakloop/leakloop/analysis/align"
 	"github.com/leakloop/leakloop/analysis/attack"
+	"github.com/leakloop/leakloop/analysis/onepixel"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/capture/tracefile"
 	"github.com/leakloop/leakloop/daemon/assess"
@@ -42,6 +43,7 @@ type measurement struct {
 	tally    capture.Tally
 	snr      *result.SNR
 	mask     *result.Mask
+	bands    []onepixel.Band
 	ttests   []result.TTest
 	attacks  []attack.Outcome
 }
@@ -171,6 +173,9 @@ func (c *Campaign) captureAndAttack(ctx context.Context, t take, m *measurement)
 		if err := c.mask(ctx, m, sets[1]); err != nil {
 			return err
 		}
+		if err := c.onePixel(ctx, m, sets[1]); err != nil {
+			return err
+		}
 	}
 	return c.attack(ctx, m, t.attackers, sets[0], sets[1])
 }
@@ -180,6 +185,22 @@ func (c *Campaign) mask(ctx context.Context, m *measurement, set capture.Set) (e
 		c.enter(result.Locate, "AdvMask")
 		m.mask, err = m.evidence.Mask(ctx, set)
 	}
+	return err
+}
+
+// onePixel perturbs the untouched firmware's traces, as the noise paper does. Beside the other
+// tests, which cover every key byte, it takes only the paper's, and only where delays may follow.
+func (c *Campaign) onePixel(ctx context.Context, m *measurement, set capture.Set) (err error) {
+	var positions []int
+	switch {
+	case len(c.Summary.Cycles) > 0:
+	case slices.Contains(c.Settings.Locate, assess.ByOnePixel):
+		positions = assess.EveryPosition()
+	case slices.Contains(c.Settings.Locate, locateAll) && c.Firmware.delays(&c.Settings):
+		positions = []int{2}
+	}
+	c.enter(result.Locate, "one-pixel attack")
+	m.bands, err = m.evidence.OnePixel(ctx, set, positions)
 	return err
 }
 
@@ -231,11 +252,11 @@ func worst(tests []result.TTest) result.TTest {
 	return slices.MaxFunc(tests, func(a, b result.TTest) int { return cmp.Compare(a.SecretPeak/a.Threshold, b.SecretPeak/b.Threshold) })
 }
 
-// cycle returns the measured part of a cycle's result, with the leaks that the named tests found.
-func (m *measurement) cycle(index int, tests []string) *result.Cycle {
+// cycle returns the measured part of a cycle's result.
+func (m *measurement) cycle(index int) *result.Cycle {
 	cycle := &result.Cycle{
-		Index: index, Traces: m.snr.Traces, Samples: m.layout.Samples, Tally: m.tally, SNR: m.snr, Mask: m.mask,
-		Sites: []result.Site{}, Leaks: m.evidence.Leaks(tests), Public: m.evidence.PublicLeaks(),
+		Index: index, Traces: m.snr.Traces, Samples: m.layout.Samples, Tally: m.tally, SNR: m.snr, Mask: m.mask, Bands: m.bands,
+		Sites: []result.Site{}, Leaks: m.evidence.Leaks(), Public: m.evidence.PublicLeaks(),
 		Disclosure: map[attack.Name]*int{}, Attacks: m.attacks,
 	}
 	if len(m.ttests) > 0 {

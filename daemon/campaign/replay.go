@@ -55,7 +55,7 @@ func (c *Campaign) replay(ctx context.Context) error {
 	if err := c.attack(ctx, m, unprofiled, set, nil); err != nil {
 		return err
 	}
-	cycle := m.cycle(0, nil)
+	cycle := m.cycle(0)
 	cycle.Defence, cycle.Plan = string(defence.None), "as recorded"
 	c.Summary.Cause = "a recording cannot be rebuilt or profiled, so it has one cycle and no verdict"
 	return c.finishCycle(cycle, m.evidence.Detail())

@@ -22,12 +22,12 @@ func (c *Campaign) window(ctx context.Context, t take, job *capture.Job) (cycles
 		cycles, err = c.pulseCycles(ctx, job)
 		return cycles, nil, err
 	}
-	timelines := make([]*firmware.Timeline, t.build.image.Pool)
-	for k := range timelines {
-		if timelines[k], err = c.timeline(t.build, k, t.wholeCall); err != nil {
-			return 0, nil, err
-		}
-		cycles = max(cycles, timelines[k].Window)
+	timelines, err := c.timelines(t.build, t.wholeCall)
+	if err != nil {
+		return 0, nil, err
+	}
+	for _, timeline := range timelines {
+		cycles = max(cycles, timeline.Window)
 	}
 	margin := t.build.report.TimingSpread + tailCycles
 	if c.rebuilds(t.build) {
@@ -36,6 +36,15 @@ func (c *Campaign) window(ctx context.Context, t take, job *capture.Job) (cycles
 		return longest + margin, nil, err
 	}
 	return cycles + margin, assess.NewCourse(timelines, timelines[0].Window+margin), nil
+}
+
+// timelines returns that of each copy in a pool.
+func (c *Campaign) timelines(b *build, wholeCall bool) (all []*firmware.Timeline, err error) {
+	all = make([]*firmware.Timeline, b.image.Pool)
+	for k := 0; k < len(all) && err == nil; k++ {
+		all[k], err = c.timeline(b, k, wholeCall)
+	}
+	return all, err
 }
 
 // duration returns how long some CPU cycles may take. A clock that the scope is not locked to may run 3% slow.

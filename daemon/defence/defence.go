@@ -3,6 +3,7 @@ package defence
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/leakloop/leakloop/analysis/attack"
 	"github.com/leakloop/leakloop/capture"
@@ -66,6 +67,8 @@ type Situation struct {
 
 	Pool        int
 	MaxOverhead float64
+	// Tests name the evidence that may pick sites.
+	Tests []string
 	// Instructions are what Delay inserts.
 	Instructions []string
 	Seed         capture.Seed
@@ -84,6 +87,16 @@ func (s *Situation) Candidates() iter.Seq[Plan] {
 	default:
 		return func(func(Plan) bool) {}
 	}
+}
+
+// heeds reports whether any of tests may pick sites.
+func (s *Situation) heeds(tests []string) bool {
+	return slices.ContainsFunc(tests, func(test string) bool { return slices.Contains(s.Tests, test) })
+}
+
+// leaks returns those of a cycle that the heeded tests found.
+func (s *Situation) leaks(cycle *result.Cycle) []result.Leak {
+	return slices.DeleteFunc(slices.Clone(cycle.Leaks), func(leak result.Leak) bool { return !s.heeds(leak.Evidence) })
 }
 
 // Best returns the last cycle that beat all before it.

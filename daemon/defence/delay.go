@@ -32,7 +32,7 @@ func (s *Situation) delays(yield func(Plan) bool) {
 	}
 }
 
-// leakingSites returns, in order of need: the best plan's sites, the strongest leak of each key
+// leakingSites returns, in order of need: the best plan's sites, the strongest leaks of each key
 // byte, and the next strongest leaks, more of them for each cycle since the best.
 func (s *Situation) leakingSites() []int {
 	best := s.best()
@@ -44,10 +44,10 @@ func (s *Situation) leakingSites() []int {
 		best, extra = s.History[0], sitesPerAttempt*(len(s.History)-1)
 	}
 	var weaker []int
-	for _, leak := range best.Cycle.Leaks {
+	for _, leak := range s.leaks(best.Cycle) {
 		switch {
 		case !s.Cipher.Sites[leak.ID].Rewritable || slices.Contains(sites, leak.ID):
-		case leak.Strongest:
+		case s.heeds(leak.Foremost):
 			sites = append(sites, leak.ID)
 		default:
 			weaker = append(weaker, leak.ID)

@@ -22,7 +22,7 @@ func (s *Situation) scrubs(yield func(Plan) bool) {
 	wanted := map[int]firmware.Cause{}
 	for _, attempt := range s.History {
 		known := len(wanted)
-		for _, leak := range attempt.Cycle.Leaks {
+		for _, leak := range s.leaks(attempt.Cycle) {
 			for site := max(0, leak.ID-blameReach); site <= min(len(s.Causes)-1, leak.ID+blameReach); site++ {
 				if cause := s.Causes[site]; cause != 0 {
 					wanted[site] |= cause
@@ -31,7 +31,7 @@ func (s *Situation) scrubs(yield func(Plan) bool) {
 		}
 		// What the image does not explain may be a path that the emulator lacks, so all of them are loaded.
 		if len(wanted) == known {
-			for _, leak := range attempt.Cycle.Leaks {
+			for _, leak := range s.leaks(attempt.Cycle) {
 				wanted[leak.ID] = firmware.EveryPath
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/leakloop/leakloop/analysis/attack"
+	"github.com/leakloop/leakloop/analysis/onepixel"
 	"github.com/leakloop/leakloop/capture"
 )
 
@@ -64,6 +65,19 @@ type Setup struct {
 	IntervalSeconds float64           `json:"interval_seconds"`
 	// Preprocessing lists, in words, what was done to the samples before the statistics.
 	Preprocessing []string `json:"preprocessing"`
+	// Instructions are the candidates for noise, if they were profiled on this bench.
+	Instructions []NoiseInstruction `json:"noise_instructions,omitempty"`
+}
+
+// NoiseInstruction is the measured power of one candidate.
+type NoiseInstruction struct {
+	Text  string  `json:"instruction"`
+	Volts float64 `json:"volts"`
+	// FromBand is its distance from the nearest band of one-pixel perturbations, in volts; 0 inside one.
+	FromBand float64 `json:"volts_from_band"`
+	// LooksAlike says that a single trace cannot tell it from some CPU cycle of the cipher.
+	LooksAlike bool `json:"looks_alike"`
+	Chosen     bool `json:"chosen"`
 }
 
 // Cycle is one build and what was measured on it: a cycle's result.json.
@@ -89,6 +103,8 @@ type Cycle struct {
 	SNR   *SNR   `json:"snr"`
 	TTest *TTest `json:"ttest"`
 	Mask  *Mask  `json:"advmask"`
+	// Bands are where one-pixel perturbations lie, in ADC codes. Only cycle 0 looks for them.
+	Bands []onepixel.Band `json:"onepixel_bands,omitempty"`
 	// Leaks are the instructions that leak the key, strongest first.
 	Leaks []Leak `json:"leaks"`
 	// Public are the instructions that fail the t-test by handling plaintext or ciphertext.
@@ -115,13 +131,12 @@ type Site struct {
 // Leak is the evidence against one instruction.
 type Leak struct {
 	Site
-	Bytes []int `json:"bytes"` // key bytes whose leaks fall here
-	// Strongest says that some key byte leaks nowhere more than here.
-	Strongest bool    `json:"strongest_of_a_byte"`
-	SNR       float64 `json:"snr"`
-	T         float64 `json:"t"`
-	// Evidence names the tests that it failed.
+	Bytes []int   `json:"bytes"` // key bytes whose leaks fall here
+	SNR   float64 `json:"snr"`
+	T     float64 `json:"t"`
+	// Evidence names the tests that it failed, and Foremost those by which it is among a key byte's strongest leaks.
 	Evidence []string `json:"evidence"`
+	Foremost []string `json:"foremost,omitempty"`
 }
 
 // SNR is the peak signal-to-noise ratio of each key byte's first S-box output, by Hamming weight.
