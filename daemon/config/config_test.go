@@ -125,7 +125,7 @@ func TestRequestsNameNothingOnTheHost(t *testing.T) {
 		}
 	}
 	out, err := LoadOutgoing("", []string{"campaign.firmware=/src", "campaign.key=" + testKey, "campaign.confine=no", "campaign.attackers=cpa", "bench.sim.noise=2"})
-	if err != nil || out.Upload != "/src" || !out.HasBench {
+	if err != nil || out.Upload != "/src" || out.Bench == "" {
 		t.Fatalf("got %+v, %v", out, err)
 	}
 	base := Defaults()
