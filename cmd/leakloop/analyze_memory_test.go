@@ -48,9 +48,13 @@ func TestAnalyzeTakesTenGigabytesInLittleMemory(t *testing.T) {
 		analyses        []string
 	}{
 		{100_000, 5200, "int16", common},
-		{1_000_000, 5200, "int16", append(common, "snr --model id", "cpa --round last --distance", "pairs --span 8 --byte 0")},
+		{1_000_000, 5200, "int16", append(common, "snr --model id")},
+		// These are slower, and their sums have reached their full size by now.
+		{70_000, 1300, "int16", []string{"cpa --round last --distance"}},
+		{600, 3000, "int16", []string{"pairs"}},
 		{50_000, 50_000, "float32", common},
-		{500, 10_000_000, "int16", []string{"snr", "ttest", "cpa --byte 0"}},
+		{500, 10_000_000, "int16", []string{"snr", "ttest"}},
+		{500, 300_000, "int16", []string{"cpa"}},
 	} {
 		dir := t.TempDir()
 		testenv.Python(t, sparseSetScript, dir, fmt.Sprint(c.traces), fmt.Sprint(c.samples), c.dtype)

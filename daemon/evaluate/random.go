@@ -1,6 +1,7 @@
 package evaluate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -15,26 +16,28 @@ func RandomGroup(ctx context.Context, set capture.Set) (capture.Set, error) {
 		return set, nil
 	}
 	view := randomGroup{Set: set}
-	var fixed []capture.Block // the fixed group's plaintexts, until there are two different ones
-	read := 0
-	err := capture.Stream(ctx, capture.Crop(set, 0, 1), func(b *capture.Batch) error {
+	var fixed []capture.Block // the fixed group's different plaintexts; a second one ends the search
+	const step = 4096
+	labels, b := capture.Crop(set, 0, 1), new(capture.Batch)
+	for first := 0; first < set.Len() && len(fixed) < 2; first += step {
+		if err := cmp.Or(ctx.Err(), labels.Read(first, min(step, set.Len()-first), b)); err != nil {
+			return nil, err
+		}
 		for i, flags := range b.Flags {
 			if flags&capture.Fixed != 0 {
-				if len(fixed) < 2 && !slices.Contains(fixed, b.Plaintext[i]) {
+				if !slices.Contains(fixed, b.Plaintext[i]) {
 					fixed = append(fixed, b.Plaintext[i])
 				}
 				continue
 			}
 			if view.n%markEvery == 0 {
-				view.marks = append(view.marks, read+i)
+				view.marks = append(view.marks, first+i)
 			}
 			view.n++
 		}
-		read += b.Len()
-		return nil
-	})
-	if err != nil || len(fixed) != 1 || view.n == 0 {
-		return set, err
+	}
+	if len(fixed) != 1 || view.n == 0 {
+		return set, nil
 	}
 	return view, nil
 }
