@@ -33,25 +33,6 @@ type Cipher struct {
 	hiding *noise.Assembly // once compiled
 }
 
-// ErrNoLoopMarks means that a plan asks to hide loops in a source that marks none.
-var ErrNoLoopMarks = errors.New("shuffle and decoy need loops marked with LEAKLOOP_FOR, and the source has none")
-
-// Hiding returns the assembly from which plans with Hidden loops are linked, or ErrNoLoopMarks.
-func (c *Cipher) Hiding(ctx context.Context) (*noise.Assembly, error) {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.hiding == nil {
-		var err error
-		if _, c.hiding, err = c.compileFreeing(ctx, "-DLEAKLOOP_HIDING"); err != nil {
-			return nil, fmt.Errorf("compile firmware %s with its loop marks in force: %w", c.Source.Name, err)
-		}
-	}
-	if len(c.hiding.Loops) == 0 {
-		return nil, capture.BadInput(ErrNoLoopMarks)
-	}
-	return c.hiding, nil
-}
-
 // Compile compiles every C and assembly file of source.
 func (t *Toolchain) Compile(ctx context.Context, source *Source) (*Cipher, error) {
 	c := &Cipher{Source: source, toolchain: t}

@@ -19,7 +19,7 @@ func TestHardenedBuildLinksIntoAProduct(t *testing.T) {
 	tools := toolchain(t, "-Os", Target{})
 	table, marked := compile(t, tools, "../examples/table-aes"), compile(t, tools, "aes")
 	delays := noise.Plan{Copies: []noise.Copy{scattered(table, 1), scattered(table, 2), everywhere(table, 1)}}
-	for _, image := range []*Image{must(table.Link(t.Context(), delays))(t), must(marked.Link(t.Context(), noise.Plan{Hidden: noise.Hide(1, 2)}))(t)} {
+	for _, image := range []*Image{must(table.Link(t.Context(), delays))(t), must(marked.Link(t.Context(), noise.Plan{Hidden: noise.Hide(1, 12)}))(t)} {
 		dir := t.TempDir()
 		if err := image.WriteHardened(t.Context(), dir); err != nil {
 			t.Fatal(err)
@@ -41,7 +41,7 @@ func TestHardenedBuildLinksIntoAProduct(t *testing.T) {
 			t.Errorf("%d comments for %d inserted instructions", comments, inserted)
 		}
 	}
-	frozen := must(marked.Link(t.Context(), noise.Plan{Hidden: noise.Hide(1, 2), Frozen: true}))(t)
+	frozen := must(marked.Link(t.Context(), noise.Plan{Hidden: noise.Hide(1, 12), Frozen: true}))(t)
 	if err := frozen.WriteHardened(t.Context(), t.TempDir()); err == nil || !strings.Contains(err.Error(), "frozen") {
 		t.Errorf("shipping a frozen control gives %v", err)
 	}

@@ -1,19 +1,91 @@
 package firmware
 
 import (
+	"errors"
+	"slices"
 	"testing"
 
+	"github.com/leakloop/leakloop/firmware/cortexm"
 	"github.com/leakloop/leakloop/firmware/noise"
 )
 
 func TestHiddenBuildsEncryptInConstantTime(t *testing.T) {
-	c := compile(t, toolchain(t, "-Os", Target{}), "aes")
-	for _, hidden := range [][]noise.Loop{noise.Hide(5, 0), noise.Hide(1, 0), noise.Hide(1, 3), noise.Hide(1, 5), noise.Hide(2, noise.MaxDecoys)} {
-		image := must(c.Link(t.Context(), noise.Plan{Hidden: hidden}))(t)
-		report := must(image.Check())(t)
-		t.Logf("%d loops, %d decoys: %+v", len(hidden), hidden[0].Decoys, report)
-		if len(report.Warnings) > 0 || len(image.NoiseSites()) != 5 {
-			t.Errorf("warnings %v; sites %v", report.Warnings, image.NoiseSites())
+	for _, optimize := range []string{"-O0", "-Os", "-O3"} {
+		c := compile(t, toolchain(t, optimize, Target{}), "aes")
+		for _, hidden := range [][]noise.Loop{noise.Hide(5, 0), noise.Hide(2, 1000)} {
+			image := must(c.Link(t.Context(), noise.Plan{Hidden: hidden}))(t)
+			if report := must(image.Check())(t); report.TimingSpread > 0 || len(image.NoiseSites()) != 5 {
+				t.Errorf("%s: %+v; sites %v", optimize, report, image.NoiseSites())
+			}
 		}
+	}
+}
+
+func TestHideSpendsItsBudget(t *testing.T) {
+	tools := toolchain(t, "-Os", Target{})
+	c := compile(t, tools, "aes")
+	loops := must(c.Hide(t.Context(), 1, 15_000, false))(t)
+	if cycles := must(must(c.Link(t.Context(), noise.Plan{Hidden: loops}))(t).Check())(t).CPUCycles; cycles > 15_000 || cycles < 14_500 {
+		t.Errorf("%v takes %.0f cycles", loops, cycles)
+	}
+	if loops := must(c.Hide(t.Context(), 1, 6000, false))(t); loops != nil {
+		t.Errorf("%v cannot fit", loops)
+	}
+	if _, err := compile(t, tools, "../examples/table-aes").Hide(t.Context(), 1, 1e6, false); !errors.Is(err, ErrNoLoopMarks) {
+		t.Errorf("a source without marks gives %v", err)
+	}
+}
+
+// The emulator's own record shows where each pass of the first S-box layer stored its result.
+func TestPassesRunInUniformOrderOnFreshDecoys(t *testing.T) {
+	const traces, slots = 480, 48
+	c := compile(t, toolchain(t, "-Os", Target{}), "aes")
+	plan := noise.Plan{Hidden: []noise.Loop{{Step: noise.SubBytes, Round: 1, Decoys: 2}}}
+	type pass struct{ address, value uint32 }
+	passes := func(s *session, index int) (all []pass) {
+		job := s.image.referenceJob()
+		job.WholeCall = true
+		stores := 0
+		for _, cycle := range recordCall(t, s, job, index) {
+			if cycle.Kind == cortexm.Store && len(all) < slots && s.image.FunctionAt(cycle.PC) == "sub_bytes" {
+				// Each pass stores to the list and then to the state, after the function has saved registers.
+				if site := s.image.Sites[s.image.output.Lines[s.image.lineAt(cycle.PC)].Site]; site.Text[:4] == "strb" {
+					if stores++; stores%2 == 0 {
+						all = append(all, pass{cycle.Address, cycle.Data})
+					}
+				}
+			}
+		}
+		return all
+	}
+	s := must(must(c.Link(t.Context(), plan))(t).boot())(t)
+	counts, values := map[uint32]*[slots]int{}, map[uint32]map[uint32]bool{}
+	for index := range traces {
+		for slot, p := range passes(s, index) {
+			if counts[p.address] == nil {
+				counts[p.address], values[p.address] = new([slots]int), map[uint32]bool{}
+			}
+			counts[p.address][slot]++
+			values[p.address][p.value] = true
+		}
+	}
+	chiSquare, expected := 0.0, float64(traces)/slots
+	for address, bySlot := range counts {
+		for _, n := range bySlot {
+			chiSquare += (float64(n) - expected) * (float64(n) - expected) / expected
+		}
+		if len(values[address]) < 140 { // half of the plaintexts are fixed, so a real byte takes about 155 values
+			t.Errorf("the pass at %#x saw only %d values", address, len(values[address]))
+		}
+	}
+	// Its mean is 48 x 47 and its deviation about 67.
+	if len(counts) != slots || chiSquare < 1950 || chiSquare > 2550 {
+		t.Errorf("%d passes, chi-square %.0f", len(counts), chiSquare)
+	}
+
+	plan.Frozen = true
+	s = must(must(c.Link(t.Context(), plan))(t).boot())(t)
+	if !slices.EqualFunc(passes(s, 0), passes(s, 1), func(a, b pass) bool { return a.address == b.address }) {
+		t.Error("a frozen build changes its order")
 	}
 }

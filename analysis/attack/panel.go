@@ -86,6 +86,7 @@ func attackers() []attacker {
 		{SecondOrder, false, (*panel).secondOrder},
 		{Template, true, (*panel).template},
 		{QDA, true, (*panel).qda},
+		{Slots, true, (*panel).slots},
 		{MLP, true, (*panel).mlp},
 		{CNN, true, (*panel).cnn},
 		{Oracle, false, (*panel).oracle},

@@ -39,7 +39,8 @@ func (l Loop) check() error {
 	return nil
 }
 
-// Hide returns the loops within depth rounds of either end of the cipher, each with the given decoys.
+// Hide returns the loops within depth rounds of either end of the cipher, and shares
+// out decoys among them by need. With none, they are only shuffled.
 //
 // Depth 1 is every step that handles a value which follows from the plaintext or
 // the ciphertext and at most two key bytes. Depth 5 is the whole cipher.
@@ -47,21 +48,52 @@ func Hide(depth, decoys int) []Loop {
 	var loops []Loop
 	for round := range lastRound + 1 {
 		for _, step := range steps() {
-			// How many S-box layers lie between the plaintext and this step's end, and between the ciphertext and its start.
-			fromStart, fromEnd := round, lastRound-round
-			switch step {
-			case AddKey:
-				fromStart++
-			case SubBytes, ShiftRows:
-				fromEnd++
-			}
 			exists := step == AddKey || round > 0 && (step != MixColumns || round < lastRound)
-			if exists && min(fromStart, fromEnd) <= depth {
-				loops = append(loops, Loop{step, round, decoys})
+			if loop := (Loop{Step: step, Round: round}); exists && loop.depth() <= depth {
+				loops = append(loops, loop)
 			}
 		}
 	}
+	for range decoys {
+		var neediest *Loop
+		for i, loop := range loops {
+			if loop.Decoys < MaxDecoys && (neediest == nil || loop.need()*(neediest.Decoys+1) > neediest.need()*(loop.Decoys+1)) {
+				neediest = &loops[i]
+			}
+		}
+		if neediest == nil {
+			break
+		}
+		neediest.Decoys++
+	}
 	return loops
+}
+
+// depth counts rounds from the nearer end of the cipher, starting at 1.
+func (l Loop) depth() int {
+	fromStart, fromEnd := l.Round, lastRound-l.Round
+	switch l.Step {
+	case AddKey:
+		fromStart++
+	case SubBytes, ShiftRows:
+		fromEnd++
+	}
+	return min(fromStart, fromEnd)
+}
+
+// need is in proportion to the states that a loop should get. What a loop tells an attacker falls
+// as one over their number, so the best share goes by the square root of what it tells with none.
+// These are rounded from the slots attacker's models of the built-in cipher.
+func (l Loop) need() int {
+	switch {
+	case l.depth() > 1:
+		return 2
+	case l.Round == lastRound-1:
+		return 4
+	case l.Step == MixColumns || l.Step == ShiftRows:
+		return 8
+	}
+	return 10
 }
 
 // places orders the 16 states of an array. The first is LEAKLOOP_REAL_PLACE, and

@@ -17,89 +17,101 @@ uint32_t leakloop_noise(void);
 
 typedef uint32_t __attribute__((may_alias)) leakloop_word;
 
-/* Stretches two random words, 61 bits, over one loop or one array: a word from the
+/* Stretches two random words, 60 bits, over one loop or one array: a word from the
  * product's generator for each pass would cost more than the pass. Only high bits are good. */
 struct leakloop_stream {
     uint32_t x, factor;
 };
 
-#define LEAKLOOP_STREAM(name)                 \
-    struct leakloop_stream name;              \
-    name.x = leakloop_noise();                \
+#define LEAKLOOP_STREAM(name)      \
+    struct leakloop_stream name;   \
+    name.x = leakloop_noise() | 1; \
     name.factor = (leakloop_noise() & ~7u) | 5
 
-LEAKLOOP_INLINE uint32_t leakloop_next(struct leakloop_stream *stream)
-{
-    return stream->x = stream->x * stream->factor + stream->factor;
-}
+/* Out of line, these two leave the registers to the loops. */
+#define LEAKLOOP_HELPER static __attribute__((noinline, unused))
 
-LEAKLOOP_INLINE void leakloop_fill(uint8_t *states, struct leakloop_stream *stream)
+LEAKLOOP_HELPER void leakloop_fill(uint8_t *states, uint32_t x, uint32_t factor)
 {
     for (unsigned n = leakloop_places[0]; n > 1; n--) {
-        leakloop_word *dummy = (leakloop_word *)(states + 16 * leakloop_places[n]);
+        leakloop_word *dummy = (leakloop_word *)states + 4 * leakloop_places[n];
 
+        __asm__("" : "+r"(dummy));
 #pragma GCC unroll 4
         for (unsigned w = 0; w < 4; w++) {
-            uint32_t x = leakloop_next(stream);
-
+            x *= factor;
             dummy[w] = x ^ x >> 16;
         }
     }
 }
 
 /* Lists the indices of all passes on the first n states. */
-LEAKLOOP_INLINE void leakloop_list(uint8_t *list, unsigned passes, unsigned n)
+LEAKLOOP_HELPER void leakloop_list(uint8_t *list, unsigned passes, unsigned n)
 {
     leakloop_word *to = (leakloop_word *)list;
 
-    for (const uint8_t *place = &leakloop_places[1]; n--; place++) {
+    for (const uint8_t *place = &leakloop_places[1]; n--; place++, to += passes / 4) {
         uint32_t four = *place * passes * 0x01010101u + 0x03020100u;
 
-#pragma GCC unroll 4
-        for (unsigned w = 0; w < passes / 4; w++)
-            *to++ = four + w * 0x04040404u;
+        __asm__("" : "+r"(four));
+        to[0] = four;
+        if (passes >= 8)
+            to[1] = four + 0x04040404u;
+        if (passes == 16) {
+            to[2] = four + 0x08080808u;
+            to[3] = four + 0x0C0C0C0Cu;
+        }
     }
 }
 
-/* One step of Fisher and Yates: takes a random entry out of the first left + 1. */
-LEAKLOOP_INLINE unsigned leakloop_take(uint8_t *list, unsigned left, struct leakloop_stream *stream)
+/* One step of Fisher and Yates: takes a random entry out of the left that lie between list and *end.
+ * It is in assembly so that its cost and its leaks do not depend on the optimizer. */
+LEAKLOOP_INLINE unsigned leakloop_take(uint8_t *list, uint8_t **end, unsigned left, struct leakloop_stream *stream)
 {
-    unsigned at = (unsigned)((uint64_t)leakloop_next(stream) * (left + 1) >> 32), taken = list[at];
+    unsigned at, taken, last;
 
-    list[at] = list[left];
+    stream->x *= stream->factor;
+    __asm__ volatile("umull %[last], %[at], %[x], %[left]\n"
+                     "ldrb %[last], [%[end], #-1]!\n"
+                     "ldrb %[taken], [%[list], %[at]]\n"
+                     "strb %[last], [%[list], %[at]]"
+                     : [end] "+r"(*end), [at] "=&r"(at), [taken] "=&r"(taken), [last] "=&r"(last)
+                     : [x] "r"(stream->x), [left] "r"(left), [list] "r"(list)
+                     : "memory");
     return taken;
 }
 
-#define LEAKLOOP_STATE(name)                            \
-    uint8_t name[16 * 16] __attribute__((aligned(4)));  \
-    do {                                                \
-        if (leakloop_places[0] > 1) {                   \
-            LEAKLOOP_STREAM(leakloop_stream_);          \
-            leakloop_fill(name, &leakloop_stream_);     \
-        }                                               \
+#define LEAKLOOP_STATE(name)                                                  \
+    uint8_t name[16 * 16] __attribute__((aligned(4)));                        \
+    do {                                                                      \
+        if (leakloop_places[0] > 1) {                                         \
+            LEAKLOOP_STREAM(leakloop_stream_);                                \
+            leakloop_fill(name, leakloop_stream_.x, leakloop_stream_.factor); \
+        }                                                                     \
     } while (0)
 
 #define LEAKLOOP_REAL(name) ((name) + 16 * LEAKLOOP_REAL_PLACE)
 #define LEAKLOOP_BESIDE(b, j) (((b) & ~15u) | (j) % 16u)
 
-#define LEAKLOOP_FOR(i, passes, step, round, ...)                                                             \
-    do {                                                                                                      \
+#define LEAKLOOP_FOR(i, passes, step, round, ...)                                                                \
+    do {                                                                                                         \
         _Static_assert((passes) == 4 || (passes) == 8 || (passes) == 16, "a marked loop has 4, 8 or 16 passes"); \
-        unsigned leakloop_left_ = leakloop_states[step][round];                                               \
-        if (leakloop_left_ == 0) {                                                                            \
-            for (unsigned i = LEAKLOOP_REAL_PLACE * (passes); i < (LEAKLOOP_REAL_PLACE + 1) * (passes); i++) { \
-                __VA_ARGS__;                                                                                  \
-            }                                                                                                 \
-            break;                                                                                            \
-        }                                                                                                     \
-        uint8_t leakloop_list_[16 * (passes)] __attribute__((aligned(4)));                                    \
-        leakloop_list(leakloop_list_, passes, leakloop_left_);                                                \
-        LEAKLOOP_STREAM(leakloop_stream_);                                                                    \
-        leakloop_left_ *= (passes);                                                                           \
-        do {                                                                                                  \
-            unsigned i = leakloop_take(leakloop_list_, --leakloop_left_, &leakloop_stream_);                  \
-            __VA_ARGS__;                                                                                      \
-        } while (leakloop_left_);                                                                             \
+        unsigned leakloop_left_ = leakloop_states[step][round];                                                  \
+        if (leakloop_left_ == 0) {                                                                               \
+            for (unsigned i = LEAKLOOP_REAL_PLACE * (passes); i < (LEAKLOOP_REAL_PLACE + 1) * (passes); i++) {   \
+                __VA_ARGS__;                                                                                     \
+            }                                                                                                    \
+            break;                                                                                               \
+        }                                                                                                        \
+        uint8_t leakloop_list_[16 * (passes)] __attribute__((aligned(4)));                                       \
+        leakloop_list(leakloop_list_, passes, leakloop_left_);                                                   \
+        LEAKLOOP_STREAM(leakloop_stream_);                                                                       \
+        leakloop_left_ *= (passes);                                                                              \
+        uint8_t *leakloop_end_ = leakloop_list_ + leakloop_left_;                                                \
+        do {                                                                                                     \
+            unsigned i = leakloop_take(leakloop_list_, &leakloop_end_, leakloop_left_, &leakloop_stream_);       \
+            __VA_ARGS__;                                                                                         \
+        } while (--leakloop_left_);                                                                              \
     } while (0)
 
 #endif

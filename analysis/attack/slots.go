@@ -1,0 +1,303 @@
+package attack
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/leakloop/leakloop/analysis/kernel"
+)
+
+const (
+	// slotBytes bounds the profiling data in memory; traces that do not fit go unused.
+	slotBytes = 400 << 20
+	// mostLoops keeps the product of their likelihoods within a float32.
+	mostLoops = 12
+	// screenScore is the chi-square of one degree of freedom from which a loop is taken to leak.
+	screenScore = 25
+	// The evidence of each of the first ownTables traces is kept apart, for small attack sets.
+	// Later traces are summed with their neighbours into as many tables again, at most.
+	ownTables = 2048
+	// mostKeyEvidence, in nats, is the most that a key byte's own leak may count against a guess.
+	mostKeyEvidence = 5
+	shortRun        = 64
+)
+
+// slots attacks code that shuffles its loops and mixes in decoy passes. It finds the loops in
+// the mean trace, learns from the profiling set how the real pass of each byte or column looks
+// (by its address, its text, its key and its data), and weighs every slot by that.
+func (p *panel) slots(ctx context.Context) ([]variant, error) {
+	if err := p.align(ctx); err != nil {
+		return nil, err
+	}
+	frames, mean, err := newFramer(ctx, p.realignedProfile)
+	if err != nil {
+		return nil, err
+	}
+	models, n, err := p.slotModels(ctx, frames, findLoops(mean))
+	if err != nil {
+		return nil, err
+	}
+	var variants []variant
+	for _, lastRound := range p.attack.ends() {
+		own := slices.DeleteFunc(slices.Clone(models), func(m *slotModel) bool { return m.target.lastRound != lastRound })
+		offered, err := p.slotVariants(ctx, frames, own, lastRound, n)
+		if err != nil {
+			return nil, err
+		}
+		for i, v := range offered {
+			v.retrain = func(ctx context.Context, divisor int) (variant, error) {
+				smaller, err := p.slotVariants(ctx, frames, own, lastRound, n/divisor)
+				if err != nil {
+					return variant{}, err
+				}
+				return smaller[i], nil
+			}
+			variants = append(variants, v)
+		}
+	}
+	return p.noteAlignment(variants), nil
+}
+
+// slotModels returns an empty model for each loop that leaks, and how many profiling traces they have.
+func (p *panel) slotModels(ctx context.Context, frames *framer, loops []loop) ([]*slotModel, int, error) {
+	var targets []*slotTarget
+	for _, lastRound := range p.attack.ends() {
+		targets = append(targets, byteTarget(lastRound))
+		if !lastRound {
+			targets = append(targets, columnTarget())
+		}
+	}
+	profile, traceBytes := p.realignedProfile, 0
+	for _, t := range targets {
+		traceBytes += 4 * len(t.features) * t.passes()
+	}
+	starts := []int{0}
+	for _, l := range loops {
+		starts = append(starts, starts[len(starts)-1]+l.width())
+	}
+	all := starts[len(loops)]
+	n := min(profile.Len(), max(fewestProfiling, slotBytes/(traceBytes+4*all)))
+	for _, t := range targets {
+		t.learn(profile, n)
+	}
+
+	// Summed over its slots, a loop leaks the sum of its passes' features whatever their order.
+	sums := make([]float32, n*all)
+	err := frames.each(ctx, profile, n, shortRun, func() func(int, []float32) {
+		return func(trace int, row []float32) {
+			for i, l := range loops {
+				sum := sums[trace*all+starts[i]:][:l.width()]
+				for slot := range l.slots {
+					kernel.AddScaled(sum, sum, row[l.first+slot*l.period:][:l.width()], 1)
+				}
+			}
+		}
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	type candidate struct {
+		*slotModel
+		score float64
+	}
+	var found []candidate
+	keys := keyWeights(profile, n)
+	for i, l := range loops {
+		data := &slotData{loop: loop{0, l.period, 1}}
+		for trace := range n {
+			data.observed = append(data.observed, sums[trace*all+starts[i]:][:l.width()]...)
+		}
+		data.standardize(keys)
+		best := candidate{score: screenScore}
+		for _, t := range targets {
+			// A byte target sees a column's bytes too, so a column target is chosen by what only it sees.
+			if score := t.screen(data, n); score > best.score || score > screenScore && t.passes() == 4 {
+				best = candidate{newSlotModel(&slotData{loop: l}, t), max(score, best.score)}
+			}
+		}
+		if best.slotModel != nil && l.slots >= best.target.passes()/2 {
+			found = append(found, best)
+		}
+	}
+	slices.SortStableFunc(found, func(a, b candidate) int { return int(math.Copysign(1, b.score-a.score)) })
+	var models []*slotModel
+	for _, c := range found[:min(len(found), mostLoops)] {
+		models = append(models, c.slotModel)
+		traceBytes += 4 * c.data.slots * c.data.width()
+	}
+	n = min(n, max(fewestProfiling, slotBytes/traceBytes))
+	return models, n, gatherSlots(ctx, frames, profile, models, n)
+}
+
+// screen returns the strongest evidence that one dimension of the slots' sum follows a secret feature.
+func (t *slotTarget) screen(sums *slotData, n int) (score float64) {
+	total, cross := newMatrix(len(t.features), 1), newMatrix(len(t.features), sums.width())
+	ones := kernel.RowMajor(slices.Repeat([]float32{1}, t.passes()), t.passes(), 1)
+	for trace := range n {
+		kernel.Mul(total, t.in(trace), ones)
+		kernel.MulInto(cross, total, sums.in(trace))
+	}
+	telling := ofSum
+	if t.passes() == 4 {
+		telling = ofColumn
+	}
+	for i, v := range cross.Data {
+		if t.features[i/cross.Cols].origin == telling {
+			score = max(score, float64(v*v)/float64(n*t.passes()))
+		}
+	}
+	return score
+}
+
+func gatherSlots(ctx context.Context, frames *framer, profile *traces, models []*slotModel, n int) error {
+	for _, m := range models {
+		m.data.observed = make([]float32, n*m.data.slots*m.data.width())
+	}
+	err := frames.each(ctx, profile, n, shortRun, func() func(int, []float32) {
+		return func(trace int, row []float32) {
+			for _, m := range models {
+				m.data.copyOut(m.data.observed[trace*m.data.slots*m.data.width():], row)
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	keys := keyWeights(profile, n)
+	return parallel(ctx, len(models), func(i int) error {
+		models[i].data.standardize(keys)
+		return nil
+	})
+}
+
+// slotVariants trains the models of one end of the cipher, and weighs the attack set with them.
+func (p *panel) slotVariants(ctx context.Context, frames *framer, models []*slotModel, lastRound bool, profiling int) ([]variant, error) {
+	weighers, slots := make([]loopWeighers, len(models)), 0
+	err := parallel(ctx, len(models), func(i int) error {
+		m := models[i].trained(ctx, profiling)
+		weighers[i].slotData = m.data
+		for row := range m.target.positions[0] {
+			if w := newSlotWeigher(m, row, false); w.directions > 0 {
+				weighers[i].rows = append(weighers[i].rows, w)
+			}
+		}
+		if m.leaksKey() {
+			weighers[i].key = newSlotWeigher(m, 0, true)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	weighers = slices.DeleteFunc(weighers, func(w loopWeighers) bool { return len(w.rows) == 0 })
+	for _, w := range weighers {
+		slots += w.slots
+	}
+	evidence, err := p.weighSlots(ctx, frames, weighers, lastRound)
+	variants := make([]variant, 2)
+	for i, suffix := range []string{"", ", with the key's own leak"} {
+		variants[i] = variant{
+			name: fmt.Sprintf("%s, %d slots%s", roundName(lastRound), slots, suffix), lastRound: lastRound, profiling: profiling,
+			open: func() scorer { return &slotScorer{slotEvidence: evidence, withKey: i == 1} },
+		}
+	}
+	return variants, err
+}
+
+type loopWeighers struct {
+	*slotData
+	rows []*slotWeigher
+	key  *slotWeigher // nil unless the key byte itself leaks
+}
+
+// slotEvidence holds log-likelihoods of the attack set. The leak of a key byte itself is the same
+// in every trace, so an error in its model never averages out; it is therefore kept apart.
+type slotEvidence struct {
+	data, key     [][16]table
+	traces, share int
+}
+
+func (e *slotEvidence) tableOf(trace int) int {
+	return min(trace, ownTables) + max(0, trace-ownTables)/e.share
+}
+
+func (p *panel) weighSlots(ctx context.Context, frames *framer, weighers []loopWeighers, lastRound bool) (*slotEvidence, error) {
+	e, text := &slotEvidence{traces: p.attack.Len(), share: 1}, p.attack.text(lastRound)
+	for e.traces > ownTables+e.share*ownTables {
+		e.share *= 2 // so that no table spans two runs
+	}
+	tables := e.tableOf(e.traces-1) + 1
+	e.data, e.key = make([][16]table, tables), make([][16]table, tables)
+	if len(weighers) == 0 {
+		return e, nil
+	}
+	var wanted [16]bool
+	var even [16]table
+	for _, position := range p.positions {
+		wanted[position], even[position] = true, table(slices.Repeat([]float32{1}, 256))
+	}
+	return e, frames.each(ctx, p.realigned, e.traces, max(shortRun, e.share), func() func(int, []float32) {
+		var scratch weighing
+		var raw, whitened []float32
+		return func(trace int, row []float32) {
+			all, key := even, even
+			for _, l := range weighers {
+				l.copyOut(sized(&raw, len(l.mean)), row)
+				kernel.AddScaled(raw, raw, l.mean, -1)
+				z := kernel.RowMajor(sized(&whitened, len(l.mean)), l.slots, l.width())
+				kernel.Mul(z, kernel.RowMajor(raw, l.slots, l.width()), l.whiten)
+				for _, w := range l.rows {
+					w.weigh(&scratch, z, &text[trace], &wanted, &all)
+				}
+				if l.key != nil {
+					l.key.weigh(&scratch, z, &text[trace], &wanted, &key)
+				}
+			}
+			for _, position := range p.positions {
+				data, own := &e.data[e.tableOf(trace)][position], &e.key[e.tableOf(trace)][position]
+				for guess, v := range &key[position] {
+					data[guess] += logarithm(all[position][guess]) - logarithm(v)
+					own[guess] += logarithm(v)
+				}
+			}
+		}
+	})
+}
+
+// logarithm is ln x to within 1e-4, for a positive normal x, at a fraction of the cost.
+func logarithm(x float32) float32 {
+	bits := math.Float32bits(x)
+	mantissa := math.Float32frombits(bits&0x7FFFFF | 0x3F800000)
+	r := (mantissa - math.Sqrt2) / (mantissa + math.Sqrt2)
+	return (float32(int32(bits>>23))-126.5)*math.Ln2 + 2*r*(1+r*r/3)
+}
+
+type slotScorer struct {
+	*slotEvidence
+	withKey         bool
+	dataSum, keySum [16]table
+}
+
+func (s *slotScorer) add(trace int) {
+	at := s.tableOf(trace)
+	if at == s.tableOf(trace+1) && trace+1 < s.traces {
+		return
+	}
+	for position := range s.dataSum {
+		kernel.AddScaledTable(&s.dataSum[position], &s.data[at][position], 1)
+		if s.withKey {
+			kernel.AddScaledTable(&s.keySum[position], &s.key[at][position], 1)
+		}
+	}
+}
+
+func (s *slotScorer) score(into *Scores) {
+	for position := range into {
+		top := slices.Max(s.keySum[position][:])
+		for guess, v := range &s.dataSum[position] {
+			into[position][guess] = float64(v + max(s.keySum[position][guess]-top, -mostKeyEvidence))
+		}
+	}
+}

@@ -1,0 +1,277 @@
+package attack
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+	"gonum.org/v1/gonum/mat"
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/leakloop/leakloop/analysis/aes"
+	"github.com/leakloop/leakloop/analysis/kernel"
+	"github.com/leakloop/leakloop/capture"
+)
+
+const (
+	// A pass of a loop takes this many frames. Whole rounds repeat too, but are longer.
+	shortestPass, longestPass = 4, 160
+	fewestPasses              = 4
+	// A slot is seen with the frames around it, whose noise it shares and into which it decays.
+	framesBefore, framesAfter = 3, 3
+	// pilotTraces give the mean trace, and the shape of a leak within a CPU cycle.
+	pilotTraces = 256
+)
+
+// framer reduces a trace to one number, a frame, for each CPU cycle.
+type framer struct {
+	weights []float32 // of a cycle's samples
+	centre  []float32 // the mean of the pilot traces, by sample
+}
+
+// newFramer weighs the samples of a cycle by their first principal component, and returns the mean trace in frames.
+func newFramer(ctx context.Context, t *traces) (*framer, []float32, error) {
+	cycle, n := min(t.samplesPerCycle(), len(t.centre)), min(t.Len(), pilotTraces)
+	frames := len(t.centre) / cycle
+	f := &framer{centre: slices.Clone(t.centre)}
+	row, shape := make([]float32, len(t.centre)), newScatter(cycle)
+	err := capture.Stream(ctx, capture.Subset(t, 0, n), func(b *capture.Batch) error {
+		for i := range b.Len() {
+			t.centred(b, i, row)
+			kernel.AddScaled(f.centre, f.centre, row, 1/float32(n))
+			shape.add(row[:min(frames, 4096)*cycle])
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	_, vectors := eigen(mat.NewDense(cycle, cycle, shape.sums))
+	for phase := range cycle {
+		f.weights = append(f.weights, float32(vectors.At(phase, cycle-1)))
+	}
+	mean := make([]float32, frames)
+	f.reduce(mean, f.centre)
+	return f, mean, nil
+}
+
+func (f *framer) reduce(frames, samples []float32) {
+	for i := range frames {
+		var sum float32
+		for phase, v := range samples[i*len(f.weights):][:len(f.weights)] {
+			sum += v * f.weights[phase]
+		}
+		frames[i] = sum
+	}
+}
+
+// each passes the frames of the first n traces, less the mean trace and each trace's own offset.
+// It works on every core, in runs of consecutive traces; start is called once for each run.
+func (f *framer) each(ctx context.Context, t *traces, n, run int, start func() func(trace int, frames []float32)) error {
+	centred, count := *t, len(f.centre)/len(f.weights)
+	centred.centre = f.centre
+	return parallel(ctx, (n+run-1)/run, func(i int) error {
+		row, padded := make([]float32, len(f.centre)), make([]float32, framesBefore+count+longestPass+framesAfter)
+		frames, use := padded[framesBefore:][:count], start()
+		var b capture.Batch
+		for trace := i * run; trace < min(n, (i+1)*run); trace++ {
+			if err := t.Read(trace, 1, &b); err != nil {
+				return err
+			}
+			centred.centred(&b, 0, row)
+			f.reduce(frames, row)
+			var sum float64
+			for _, v := range frames {
+				sum += float64(v)
+			}
+			for i, offset := 0, float32(sum/float64(count)); i < count; i++ {
+				frames[i] -= offset
+			}
+			use(trace, padded)
+		}
+		return nil
+	})
+}
+
+// loop is a stretch of the traces in which the same instructions repeat. Each repetition is a slot.
+type loop struct{ first, period, slots int }
+
+func (l loop) width() int { return framesBefore + l.period + framesAfter }
+
+// findLoops looks for stretches of the mean trace that repeat, the shortest periods first.
+func findLoops(mean []float32) (loops []loop) {
+	var squares float64
+	for i := 1; i < len(mean); i++ {
+		squares += float64((mean[i] - mean[i-1]) * (mean[i] - mean[i-1]))
+	}
+	// Counters and addresses differ from pass to pass, but far less than one instruction from the next.
+	tolerance := float32(0.3 * math.Sqrt(squares/float64(len(mean))))
+	taken := make([]bool, len(mean))
+	for period := shortestPass; period <= longestPass; period++ {
+		for first, i := 0, 0; i+period <= len(mean); i++ {
+			if i+period < len(mean) && !taken[i] && !taken[i+period] && max(mean[i]-mean[i+period], mean[i+period]-mean[i]) <= tolerance {
+				continue
+			}
+			// The first and the last pass each lack a few frames, so the count is rounded.
+			if slots := (i - first + period + period/2) / period; slots >= fewestPasses {
+				loops = append(loops, loop{first, period, slots})
+				for j := first; j < min(i+period, len(mean)); j++ {
+					taken[j] = true
+				}
+			}
+			first = i + 1
+		}
+	}
+	return loops
+}
+
+// slotData is one loop in the profiling traces. Its observations are whitened: over all
+// slots they have no mean and unit covariance, which is how a decoy is taken to look.
+type slotData struct {
+	loop
+	observed []float32 // by trace, slot and dimension
+	mean     []float32 // of the frames, by slot and dimension
+	whiten   kernel.Matrix
+}
+
+func (d *slotData) in(trace int) kernel.Matrix {
+	return kernel.RowMajor(d.observed[trace*len(d.mean):][:len(d.mean)], d.slots, d.width())
+}
+
+func (l loop) copyOut(dst, frames []float32) {
+	for slot := range l.slots {
+		copy(dst[slot*l.width():][:l.width()], frames[l.first+slot*l.period:])
+	}
+}
+
+// keyWeights returns the weights of the outer two round keys at each end, centred and scaled, for the first n traces.
+func keyWeights(profile *traces, n int) kernel.Matrix {
+	weights := newMatrix(n, 4)
+	for i, round := range [4]int{0, 1, 9, 10} {
+		column := make([]float64, n)
+		for trace := range column {
+			for _, b := range aes.RoundKeys(profile.key[trace])[round] {
+				column[trace] += float64(weight(b))
+			}
+		}
+		mean, deviation := stat.PopMeanStdDev(column, nil)
+		for trace := 0; trace < n && deviation > 0.1; trace++ {
+			weights.Data[4*trace+i] = float32((column[trace] - mean) / deviation)
+		}
+	}
+	return weights
+}
+
+// standardize whitens the frames in place. Each dimension becomes what is new in one frame,
+// given those before it, so a leak still shows in few of them. It first takes out the shift
+// that a round key's weight gives to all slots alike, which would drown their sum.
+func (d *slotData) standardize(keys kernel.Matrix) {
+	n := keys.Rows
+	shift, sums := newMatrix(keys.Cols, d.width()), newMatrix(n, d.width())
+	for trace := range n {
+		for row := range slices.Chunk(d.observed[trace*d.slots*d.width():][:d.slots*d.width()], d.width()) {
+			sum := sums.Data[trace*d.width():][:d.width()]
+			kernel.AddScaled(sum, sum, row, 1/float32(n*d.slots))
+		}
+	}
+	kernel.Mul(shift, keys.T(), sums)
+	kernel.Mul(sums, keys, shift)
+	d.mean = make([]float32, d.slots*d.width())
+	for trace := range n {
+		kernel.AddScaled(d.mean, d.mean, d.in(trace).Data, 1/float32(n))
+	}
+	spread := newScatter(d.width())
+	for trace := range n {
+		rows := d.in(trace).Data
+		kernel.AddScaled(rows, rows, d.mean, -1)
+		for row := range slices.Chunk(rows, d.width()) {
+			kernel.AddScaled(row, row, sums.Data[trace*d.width():][:d.width()], -1)
+		}
+		if trace < 4*pilotTraces {
+			spread.add(rows)
+		}
+	}
+	floats.Scale(1/float64(min(n, 4*pilotTraces)*d.slots), spread.sums)
+	d.whiten = narrow(whitener(mat.NewDense(d.width(), d.width(), spread.sums)).T())
+	scratch := newMatrix(d.slots, d.width())
+	for trace := range n {
+		kernel.Mul(scratch, d.in(trace), d.whiten)
+		copy(d.in(trace).Data, scratch.Data)
+	}
+}
+
+// whitener returns the inverse of a covariance's Cholesky factor. A value that follows from those before it gets a row of zeros.
+func whitener(cov *mat.Dense) *mat.Dense {
+	n, _ := cov.Dims()
+	rows := make([][]float64, n)
+	for i := range rows {
+		rows[i] = cov.RawRowView(i)
+	}
+	l, inverse := factor(rows, 0, n, 1e-7), mat.NewDense(n, n, nil)
+	for j := range n {
+		unit := make([]float64, n)
+		unit[j] = 1
+		inverse.SetCol(j, l.forward(unit))
+	}
+	return inverse
+}
+
+// eigen returns the eigenvalues of a symmetric matrix, ascending, and its eigenvectors as columns.
+func eigen(m mat.Matrix) ([]float64, *mat.Dense) {
+	n, _ := m.Dims()
+	var e mat.EigenSym
+	if !e.Factorize(mat.NewSymDense(n, mat.DenseCopyOf(m).RawMatrix().Data), true) {
+		return make([]float64, n), identity(n)
+	}
+	var vectors mat.Dense
+	e.VectorsTo(&vectors)
+	return e.Values(nil), &vectors
+}
+
+// mapSpectrum applies f to the eigenvalues of a symmetric matrix.
+func mapSpectrum(m mat.Matrix, f func(float64) float64) *mat.Dense {
+	values, vectors := eigen(m)
+	for i, v := range values {
+		values[i] = f(v)
+	}
+	return product(vectors, mat.NewDiagDense(len(values), values), vectors.T())
+}
+
+func product(factors ...mat.Matrix) *mat.Dense {
+	var m mat.Dense
+	m.Product(factors...)
+	return &m
+}
+
+// plus returns a + scale*b.
+func plus(a mat.Matrix, scale float64, b mat.Matrix) *mat.Dense {
+	var m mat.Dense
+	m.Scale(scale, b)
+	m.Add(&m, a)
+	return &m
+}
+
+func identity(n int) *mat.Dense {
+	return mat.DenseCopyOf(mat.NewDiagDense(n, slices.Repeat([]float64{1}, n)))
+}
+
+func newMatrix(rows, cols int) kernel.Matrix {
+	return kernel.RowMajor(make([]float32, rows*cols), rows, cols)
+}
+
+func narrow(m mat.Matrix) kernel.Matrix {
+	out := newMatrix(m.Dims())
+	for i := range out.Data {
+		out.Data[i] = float32(m.At(i/out.Cols, i%out.Cols))
+	}
+	return out
+}
+
+func widen(m kernel.Matrix, scale float64) *mat.Dense {
+	out := mat.NewDense(m.Rows, m.Cols, nil)
+	for i, v := range m.Data {
+		out.RawMatrix().Data[i] = scale * float64(v)
+	}
+	return out
+}
