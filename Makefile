@@ -8,9 +8,14 @@ RUN_PACKAGES := gcc-arm-none-eabi
 TEST_PACKAGES := $(RUN_PACKAGES) gcc libc6-dev stm32flash python3-numpy python3-h5py python3-unicorn \
 	prometheus systemd chromium
 
-.PHONY: build test lint install
+.PHONY: build demo test lint install
 build:
 	CGO_ENABLED=0 go build -ldflags '-X main.release=$(VERSION)' -o bin/leakloop ./cmd/leakloop
+
+demo: build
+	scripts/need $(RUN_PACKAGES)
+	rm -rf build/demo
+	bin/leakloop run configs/demo.yaml --out build/demo
 
 test:
 	scripts/need $(TEST_PACKAGES)

@@ -85,6 +85,7 @@ func (f *Firmware) Estimate(s *Settings, folder result.Folder, done int, cpuHz, 
 	if f.cipher != nil && !f.wholeCall(s) {
 		window = float64(report.LongestWindow)
 	}
+	window, call = max(window, float64(s.WindowCycles)), max(call, float64(s.WindowCycles))
 	if s.Defence == defence.None {
 		growth = 1
 	} else if f.cipher == nil {

@@ -29,7 +29,7 @@ func (c *Campaign) window(ctx context.Context, t take, job *capture.Job) (cycles
 	for _, timeline := range timelines {
 		cycles = max(cycles, timeline.Window)
 	}
-	margin := t.build.report.TimingSpread + tailCycles
+	margin := max(t.build.report.TimingSpread+tailCycles, c.Settings.WindowCycles-cycles)
 	if c.rebuilds(t.build) {
 		// Builds come and go, so no course holds, and the window must fit the longest that can be drawn.
 		longest, err := c.longestRebuild(ctx, t)
