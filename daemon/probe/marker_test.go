@@ -3,6 +3,7 @@ package probe
 import (
 	"context"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -125,16 +126,27 @@ func (l *lab) search() (*Timing, *firmware.Image) {
 	return timing, image
 }
 
-func TestSearchCorrectsAnUnknownWaitState(t *testing.T) { correctsWaitState(t, "aes") }
-
-func TestSearchCorrectsTheMaskedCipher(t *testing.T) {
-	testenv.Slow(t)
-	correctsWaitState(t, "aes-masked")
+func TestSearchCorrectsAnUnknownWaitState(t *testing.T) {
+	s := drivers.Defaults()
+	s.Sim.ExtraWaitStates = 1
+	correctsWaitState(t, s, "aes")
 }
 
-func correctsWaitState(t *testing.T, cipher string) {
-	l := newLab(t, offClock(1), cipher)
-	timing, image := l.search()
+func TestSearchCorrectsOnAnUnsteadyClock(t *testing.T) {
+	testenv.Slow(t)
+	for _, cipher := range []string{"aes", "aes-masked"} {
+		t.Run(cipher, func(t *testing.T) { correctsWaitState(t, offClock(1), cipher) })
+	}
+}
+
+func correctsWaitState(t *testing.T, s drivers.Settings, cipher string) {
+	l := newLab(t, s, cipher)
+	found, image := l.search()
+	// A campaign that is resumed goes by the file.
+	path := filepath.Join(t.TempDir(), "timing")
+	check(t, found.Write(path))
+	timing, err := ReadTiming(path)
+	check(t, err)
 	guess, marks, whole := l.worst(nil, image, false), l.worst(timing, image, false), l.worst(timing, image, true)
 	t.Logf("untouched, after %d loads: off by %d instructions in the marked window and %d in the whole call; uncorrected, %d", timing.Loads, marks, whole, guess)
 	if guess < 10 || marks > 2 || whole > 2 || timing.Loads > MaxLoads || timing.Misfit > 1 {
@@ -156,11 +168,16 @@ func correctsWaitState(t *testing.T, cipher string) {
 }
 
 func TestSearchLeavesARightTimelineAlone(t *testing.T) {
-	for loads, s := range map[int]drivers.Settings{0: drivers.Defaults(), 1: offClock(0)} {
-		timing, _ := newLab(t, s, "aes").search()
-		if len(timing.Costs) != 0 || timing.Loads != loads {
-			t.Errorf("%s: %d costs after %d loads", s.Sim.Preset, len(timing.Costs), timing.Loads)
-		}
+	for loads, s := range []drivers.Settings{drivers.Defaults(), offClock(0)} {
+		t.Run(s.Sim.Preset, func(t *testing.T) {
+			if loads > 0 {
+				testenv.Slow(t)
+			}
+			timing, _ := newLab(t, s, "aes").search()
+			if len(timing.Costs) != 0 || timing.Loads != loads {
+				t.Errorf("%d costs after %d loads", len(timing.Costs), timing.Loads)
+			}
+		})
 	}
 }
 

@@ -97,6 +97,14 @@ func TestWholeCampaigns(t *testing.T) {
 		}
 	})
 
+	t.Run("trigger on EXT, from SRAM", func(t *testing.T) {
+		o := newOperator(t, binary, "cw308")
+		summary := o.run("bench.scope.trigger=ext", "bench.flash.erase_budget=0", "campaign.delivery=ram", "campaign.cycles=1", "campaign.verdict.traces=0")
+		if !strings.Contains(strings.Join(summary.Warnings, ""), "not timed on the chip") {
+			t.Errorf("warnings: %q", summary.Warnings)
+		}
+	})
+
 	t.Run("stock firmware over v1.1", func(t *testing.T) {
 		o := newOperator(t, binary, "cw308")
 		theirs := filepath.Join(t.TempDir(), "theirs.bin")

@@ -38,8 +38,8 @@ func block(text string) capture.Block {
 }
 
 // encryptFixed has the target encrypt one chosen plaintext.
-func encryptFixed(t *testing.T, target *Target, key, plaintext string) error {
-	job := &capture.Job{Scheme: capture.FixedVsRandom, Key: block(key), Fixed: block(plaintext)}
+func encryptFixed(t *testing.T, target *Target, plaintext string) error {
+	job := &capture.Job{Scheme: capture.FixedVsRandom, Key: block(fipsKey), Fixed: block(plaintext)}
 	first := 0
 	for !job.Input(first).Fixed {
 		first++
@@ -66,7 +66,7 @@ func TestReferenceFramesV2(t *testing.T) {
 			"14 72 10 46 CF 3C F6 94 A7 45 FD 35 AE B3 B2 94 2A 1C B1 1A 00 "+ok2),
 	)...)
 	for _, plaintext := range []string{fipsPlain, strings.Repeat("11", 15) + "58"} {
-		if err := encryptFixed(t, target, fipsKey, plaintext); err != nil {
+		if err := encryptFixed(t, target, plaintext); err != nil {
 			t.Error(err)
 		}
 	}
@@ -100,7 +100,7 @@ func TestReferenceLinesV1(t *testing.T) {
 		wiretest.Text("k"+fipsKey+"\n", "z00\n"),
 		wiretest.Text("p"+fipsPlain+"\n", "r3925841D02DC09FBDC118597196A0B32\nz00\n"),
 	)
-	if err := encryptFixed(t, target, fipsKey, fipsPlain); err != nil || port.Baud != 38400 || port.Even {
+	if err := encryptFixed(t, target, fipsPlain); err != nil || port.Baud != 38400 || port.Even {
 		t.Errorf("%v at %d baud, parity %v", err, port.Baud, port.Even)
 	}
 }
@@ -152,14 +152,14 @@ func TestBadRepliesNeedReconnectingAndTheKeyAgain(t *testing.T) {
 			steps := append(connect2(), wiretest.Hex(key2, ok2), wiretest.Hex(plain2, c.reply))
 			steps = append(append(steps, connect2()...), wiretest.Hex(key2, ok2), wiretest.Hex(plain2, cipher2))
 			target, _ := connected(t, Defaults(), steps...)
-			err := encryptFixed(t, target, fipsKey, fipsPlain)
+			err := encryptFixed(t, target, fipsPlain)
 			if !errors.Is(err, c.is) || !strings.Contains(err.Error(), c.says) {
 				t.Fatalf("got %v", err)
 			}
-			if err := encryptFixed(t, target, fipsKey, fipsPlain); !errors.Is(err, capture.ErrLink) {
+			if err := encryptFixed(t, target, fipsPlain); !errors.Is(err, capture.ErrLink) {
 				t.Errorf("without Connect: %v", err)
 			}
-			if err := errors.Join(target.Connect(t.Context()), encryptFixed(t, target, fipsKey, fipsPlain)); err != nil {
+			if err := errors.Join(target.Connect(t.Context()), encryptFixed(t, target, fipsPlain)); err != nil {
 				t.Error(err)
 			}
 		})
@@ -173,7 +173,7 @@ func TestSlowCipherGetsItsTime(t *testing.T) {
 		s := Defaults()
 		s.MaxCycles = cycles
 		target, _ := connected(t, s, append(connect2(), wiretest.Hex(key2, ok2), slow)...)
-		if err := encryptFixed(t, target, fipsKey, fipsPlain); !errors.Is(err, want) {
+		if err := encryptFixed(t, target, fipsPlain); !errors.Is(err, want) {
 			t.Errorf("%d cycles: got %v", cycles, err)
 		}
 	}
