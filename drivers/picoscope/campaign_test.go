@@ -82,6 +82,7 @@ func TestWholeCampaigns(t *testing.T) {
 	}
 
 	t.Run("our firmware", func(t *testing.T) {
+		testenv.Slow(t)
 		o := newOperator(t, binary, "paper")
 		o.leakloop([]string{"doctor"})
 		o.Fault("GetValuesBulk", "crash")
