@@ -117,6 +117,12 @@ func (p *panel) pointwise(ctx context.Context, t *traces) ([]variant, error) {
 	return append(variants, register), err
 }
 
+// A pick is the best column for one byte, and the square of its best guess's z-score.
+type pick struct {
+	column int
+	z2     float64
+}
+
 // correlate returns a correlation attack for each hypothesis and end of the cipher.
 //
 // It first screens all columns on all traces, blind to the key: a column is as good as the best
@@ -124,7 +130,7 @@ func (p *panel) pointwise(ctx context.Context, t *traces) ([]variant, error) {
 // that spares them most false peaks, as knowing the device would; if not, they fail, as any
 // attacker with these traces does. Mixed says that a column adds up many instructions, among them
 // some that handle the text. Describe, if set, names the typical column among the best of each byte.
-func (p *panel) correlate(ctx context.Context, c columns, mixed bool, describe func(best []int) string) ([]variant, error) {
+func (p *panel) correlate(ctx context.Context, c columns, mixed bool, describe func(best []pick) string) ([]variant, error) {
 	type search struct {
 		spectrum     *table
 		shift, scale table     // mean of the hypothesis under each guess, and 1 over its squared deviations
@@ -167,10 +173,11 @@ func (p *panel) correlate(ctx context.Context, c columns, mixed bool, describe f
 	var values []float32
 	for end, lastRound := range c.ends() {
 		for k, h := range hypotheses(lastRound) {
-			first, best := len(chosen), []int{}
+			first, best := len(chosen), []pick{}
 			for i := range p.positions {
-				top := strongest(searches[end*len(p.positions)+i][k].strength[:c.width], candidates, -1)
-				chosen, best = append(chosen, slices.Repeat(top, candidates)[:candidates]...), append(best, top[0])
+				strength := searches[end*len(p.positions)+i][k].strength[:c.width]
+				top := strongest(strength, candidates, -1)
+				chosen, best = append(chosen, slices.Repeat(top, candidates)[:candidates]...), append(best, pick{top[0], float64(strength[top[0]]) * float64(c.Len())})
 			}
 			power, text, name := h.power, c.text(lastRound), roundName(lastRound)+", "+h.name
 			if mixed {

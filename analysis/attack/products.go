@@ -26,20 +26,33 @@ func (p *panel) secondOrder(ctx context.Context) ([]variant, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A longer window gets the pairs that are near each other, and every pair with one of the
-	// cycles that vary most. A mask is handled often, and strongly where it fills a word.
 	cycles := len(variances)
-	span, anchors := cycles, []int(nil)
-	if cycles*(cycles-1)/2 > mostProducts {
-		span = max(2, mostProducts/2/cycles)
-		anchors = strongest(variances, span, -1)
+	if cycles*(cycles-1)/2 <= mostProducts {
+		variants, _, err := p.products(ctx, c, cycles, cycles, nil)
+		return p.noteAlignment(variants), err
 	}
+	// A longer window gets the pairs that are near each other, and every pair with one of the
+	// cycles that vary most: a mask shows strongly where it fills a word. Then the cycles of
+	// the pairs that leaked are paired with all others, since one mask serves many bytes.
+	share := max(2, mostProducts/2/cycles)
+	variants, leaking, err := p.products(ctx, c, cycles, share, strongest(variances, share, -1))
+	if anchors := strongest(leaking, 2*share, 0); err == nil && len(anchors) > 0 {
+		var more []variant
+		more, _, err = p.products(ctx, c, cycles, 0, anchors)
+		variants = append(variants, more...)
+	}
+	return p.noteAlignment(variants), err
+}
+
+// products attacks the pairs of cycles that are less than span apart or include an anchor. It also
+// returns, for each cycle, the summed strength of the pairs beyond chance in which it took part.
+func (p *panel) products(ctx context.Context, c columns, cycles, span int, anchors []int) ([]variant, []float32, error) {
 	var runs []productRun
 	c.width = 0
 	add := func(cycle, from, count int) {
 		runs, c.width = append(runs, productRun{c.width, count, cycle, from}), c.width+count
 	}
-	for cycle := range cycles {
+	for cycle := 0; cycle < cycles && span > 0; cycle++ {
 		add(cycle, cycle, min(span, cycles-cycle))
 	}
 	for _, cycle := range anchors {
@@ -56,15 +69,21 @@ func (p *panel) secondOrder(ctx context.Context) ([]variant, error) {
 			dst, first = dst[n:], first+n
 		}
 	}
-	variants, err := p.correlate(ctx, c, false, func(best []int) string {
-		for i, column := range best {
-			run := runs[runAt(column)]
-			apart := run.from + column - run.first - run.cycle
-			best[i] = max(apart, -apart) * p.attack.samplesPerCycle()
+	leaking, chance := make([]float32, cycles), 2*math.Log(256*float64(c.width))+2
+	variants, err := p.correlate(ctx, c, false, func(best []pick) string {
+		var apart []int
+		for _, b := range best {
+			run := runs[runAt(b.column)]
+			other := run.from + b.column - run.first
+			apart = append(apart, max(other-run.cycle, run.cycle-other)*p.attack.samplesPerCycle())
+			if b.z2 > chance {
+				leaking[run.cycle] += float32(b.z2)
+				leaking[other] += float32(b.z2)
+			}
 		}
-		return fmt.Sprintf("products %d samples apart", median(best))
+		return fmt.Sprintf("products %d samples apart", median(apart))
 	})
-	return p.noteAlignment(variants), err
+	return variants, leaking, err
 }
 
 // charges returns columns that are prepared to one value for each CPU cycle, with a variance of 1: the

@@ -54,7 +54,11 @@ func (p *panel) window(ctx context.Context) ([]variant, error) {
 			dst, first = dst[n:], first+n
 		}
 	}
-	return p.correlate(ctx, c, true, func(best []int) string {
-		return fmt.Sprintf("sums of %d samples", runs[runAt(median(best))].width)
+	return p.correlate(ctx, c, true, func(best []pick) string {
+		var widths []int
+		for _, b := range best {
+			widths = append(widths, runs[runAt(b.column)].width)
+		}
+		return fmt.Sprintf("sums of %d samples", median(widths))
 	})
 }

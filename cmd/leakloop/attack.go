@@ -132,9 +132,9 @@ func printAttack(w io.Writer, r *evaluate.AttackResult) {
 		}
 		var steps []string
 		for _, p := range o.Learning {
-			steps = append(steps, fmt.Sprintf("%s after %d", count(p.MedianByte), p.Profiling))
+			steps = append(steps, fmt.Sprintf("%s with %d", count(p.MedianByte), p.Profiling))
 		}
-		fmt.Fprintf(w, "%s needs %s profiling traces", o.Attacker, strings.Join(steps, ", "))
+		fmt.Fprintf(w, "%s needs, for the median byte, %s profiling traces", o.Attacker, strings.Join(steps, ", "))
 		if o.Improving {
 			fmt.Fprint(w, ", and is still improving")
 		}
