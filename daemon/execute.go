@@ -91,7 +91,7 @@ func Execute(ctx context.Context, job Job) (*result.Summary, error) {
 
 // mendable reports whether an operator can put err right and resume.
 func mendable(err error) bool {
-	return slices.ContainsFunc([]error{capture.ErrBenchDown, capture.ErrScope, capture.ErrLink, syscall.ENOSPC, syscall.EDQUOT},
+	return slices.ContainsFunc([]error{capture.ErrBenchDown, capture.ErrScope, capture.ErrLink, campaign.ErrNoRoom, syscall.ENOSPC, syscall.EDQUOT},
 		func(target error) bool { return errors.Is(err, target) })
 }
 

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"errors"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/daemon/api"
+	"github.com/leakloop/leakloop/daemon/config"
 	"github.com/leakloop/leakloop/daemon/result"
 	"github.com/leakloop/leakloop/drivers"
 	"github.com/leakloop/leakloop/drivers/serialport"
@@ -67,6 +69,17 @@ func TestFaultsEndATurnAndSayWhy(t *testing.T) {
 			r.expectTurn(id)
 			r.control(id, "stop", result.Stopped)
 		}
+	}
+}
+
+func TestWantOfRoomPausesACampaignThatWasAdmitted(t *testing.T) {
+	settings, err := config.Load("", []string{"campaign.traces=1000000000", "campaign.cycles=1000"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s, err := Execute(t.Context(), Job{Dir: t.TempDir(), Settings: settings, Board: new(result.Board), Logger: slog.New(slog.DiscardHandler)})
+	if s == nil || s.State != result.Paused || !errors.Is(err, capture.ErrInput) {
+		t.Errorf("got %+v, %v", s, err)
 	}
 }
 

@@ -3,6 +3,7 @@ package campaign
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/leakloop/leakloop/capture"
@@ -37,13 +38,16 @@ type Estimate struct {
 	ErasesLeft *int `json:"erases_left"`
 }
 
+// ErrNoRoom is the refusal of a campaign that will not fit the disk. One under way can go on once there is room.
+var ErrNoRoom = errors.New("not enough room")
+
 // Refusal returns why the campaign should not start, or nil.
 func (e *Estimate) Refusal() error {
 	switch {
 	case e.DiskBytes > e.FreeBytes:
 		return capture.BadInput(fmt.Errorf(
-			"the campaign may take %.2f GB more, and the disk has %.2f GB free: free some, capture fewer traces, or set campaign.keep to best or statistics",
-			float64(e.DiskBytes)/1e9, float64(max(0, e.FreeBytes))/1e9))
+			"%w: the campaign may take %.2f GB more, and the disk has %.2f GB free: free some, capture fewer traces, or set campaign.keep to best or statistics",
+			ErrNoRoom, float64(e.DiskBytes)/1e9, float64(max(0, e.FreeBytes))/1e9))
 	case e.ErasesLeft != nil && e.Erases > *e.ErasesLeft:
 		return capture.BadInput(fmt.Errorf(
 			"the campaign may erase a page %d times, and this chip's budget has %d left: use fewer cycles, campaign.delivery: ram, or another chip",
