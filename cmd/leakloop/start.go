@@ -8,6 +8,7 @@ import (
 
 	"github.com/leakloop/leakloop/daemon/api"
 	"github.com/leakloop/leakloop/daemon/config"
+	"github.com/leakloop/leakloop/daemon/result"
 )
 
 func startCommand(c *console) *cobra.Command {
@@ -40,10 +41,10 @@ func startCommand(c *console) *cobra.Command {
 			line := fmt.Sprintf("%s is %s", e.ID, e.State)
 			if p := e.Progress; p != nil && p.Confirming {
 				line = fmt.Sprintf("confirming cycle %d on fresh traces of the whole call", p.Cycle)
-			} else if p != nil {
+			} else if p != nil && e.Cycles > 0 {
 				line += fmt.Sprintf(", with %d of %d cycles done", e.Cycles, e.Planned)
 			}
-			if line != last {
+			if line != last && (e.Progress == nil || e.Progress.Phase != result.Idle) {
 				fmt.Fprintln(c.stderr, line)
 			}
 			last = line

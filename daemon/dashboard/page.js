@@ -108,10 +108,10 @@ function drawTiles(figures) {
   const [best] = ranks.filter(([name]) => name !== "oracle").sort((a, b) => a[1] - b[1]);
   const tile = (title, value, note) => el("div", {className: "tile"}, title, el("b", {}, value || "–"), value ? note : waiting);
   $("tiles").replaceChildren(
-    tile("Peak SNR", snr && figure(Math.max(...snr.peak)), snr && `floor ${figure(snr.floor)}, ${count(snr.traces)} traces`),
+    tile("Peak SNR, not realigned", snr && figure(Math.max(...snr.peak)), snr && `floor ${figure(snr.floor)}, ${count(snr.traces)} traces`),
     tile("Peak |t|", ttest && figure(ttest.peak), ttest && `threshold ${figure(ttest.threshold)}, ${count(ttest.traces)} traces`),
     tile("Key left to guess", best && `${best[1].toFixed(1)} bits`, best && `by ${best[0]}`),
-    tile("AdvMask", advmask && `${advmask.bytes_detected} of 16 bytes`, advmask && `loss ${figure(advmask.validation_loss)}, ${count(advmask.steps)} steps`),
+    tile("AdvMask", advmask && (figures.attacks || advmask.bytes_detected ? `${advmask.bytes_detected} of 16 bytes` : "training"), advmask && `loss ${figure(advmask.validation_loss)}, ${count(advmask.steps)} steps`),
     tile("CPU cycles", cycles && count(cycles), `${count(flash)} bytes of flash`));
 }
 
@@ -128,14 +128,14 @@ function drawCycles(shown) {
     c.overhead ? figure(c.overhead) + "×" : "–", c.snr ? figure(Math.max(...c.snr.peak)) : "–", figure(c.ttest?.peak), gainText(c.provisional_gain),
     ...attackers.map(name => needed(c.attacks?.find(o => o.attacker === name)))]));
   $("cycles").hidden = !cycles.length;
-  $("table").replaceChildren(el("thead", {}, el("tr", {}, ...cells("th", ["Cycle", "Plan", "CPU cycles", "Peak SNR", "Peak |t|", "Gain", ...attackers]))),
+  $("table").replaceChildren(el("thead", {}, el("tr", {}, ...cells("th", ["Cycle", "Plan", "CPU cycles", "SNR, not realigned", "Peak |t|", "Gain", ...attackers]))),
     el("tbody", {}, ...cycles.map(row)));
   drawCost(summary);
   drawDisclosure(summary);
 }
 
 // drawEvidence shows one image: the live one where shown is "live", otherwise a finished cycle, if there is any.
-async function drawEvidence(entry, shown) {
+async function drawEvidence(entry, shown, image) {
   const cycles = summary.cycles ?? [], live = shown === "live", cycle = cycles[shown], base = `campaigns/${encodeURIComponent(entry.id)}/cycles/`;
   options($("cycle"), [["", entry.progress ? "Live" : summary.verdict ? "Chosen build" : "Latest cycle"],
     ...cycles.map(c => [c.index, `Cycle ${c.index}: ${c.plan || c.defence}`])]);
@@ -144,10 +144,11 @@ async function drawEvidence(entry, shown) {
   $("image").hidden = !cycle?.firmware_sha256;
   $("image").onclick = () => download(base + shown + "/image", `cycle-${shown}-`).catch(showProblem);
 
-  const figures = live ? bench.live.image : cycle ?? {}, from = live ? "bench" : cycle && base + shown, compared = $("other").value;
-  const other = compared && await remember("other", base + compared, async () => (
+  const figures = live ? image : cycle ?? {}, from = live ? "bench" : cycle && base + shown, compared = $("other").value;
+  const other = !compared ? null : await remember("other", base + compared, async () => (
     {name: `cycle ${compared}`, curves: await get(`${base}${compared}/curves?points=${curvePoints}`), attacks: cycles[compared].attacks}));
-  const curves = await remember("curves", [from, live && [bench.live.counters, figures, entry.progress.phase]], () => from && get(`${from}/curves?points=${curvePoints}`));
+  const curves = await remember("curves", [from, live && [bench.live.counters, figures, entry.progress.phase]], () =>
+    from && get(`${from}/curves?points=${curvePoints}`));
   let fresh = false;
   await remember("code", [from, live && [figures.sha256, entry.progress.phase]], async () => {
     const text = from ? await (await call(from + "/code")).text() : "null";
@@ -168,7 +169,7 @@ async function drawEvidence(entry, shown) {
 }
 
 async function draw() {
-  const {revision, running} = bench;
+  const {revision, running, live} = bench;
   campaigns = await remember("campaigns", [revision, running?.cycles_done, chosen], async () => (await get("campaigns")).campaigns);
   const listed = campaigns.find(e => e.id === (chosen ?? running?.id)) ?? campaigns.at(-1);
   $("welcome").hidden = Boolean(listed);
@@ -186,7 +187,7 @@ async function draw() {
   drawProgress(entry.progress);
   const shown = pinned ?? (entry.progress ? "live" : summary.verdict?.cycle ?? (summary.cycles?.length ?? 0) - 1);
   await remember("cycles", [version, shown], () => drawCycles(shown));
-  await drawEvidence(entry, shown);
+  await drawEvidence(entry, shown, live.image);
 }
 
 // refresh draws one thing at a time, and skips to the newest state when drawing falls behind.

@@ -153,7 +153,9 @@ func (s scrape) image(image *result.Image) {
 	}
 	if mask := image.Mask; mask != nil {
 		s.gauge("advmask_validation_loss", "Loss of AdvMask's classifier on held-out traces.", mask.Loss)
-		s.gauge("advmask_detected_key_bytes", "Key bytes whose leak AdvMask confirmed on fresh traces.", float64(mask.Detected))
+		if mask.Detected > 0 { // live training confirms nothing
+			s.gauge("advmask_detected_key_bytes", "Key bytes whose leak AdvMask confirmed on fresh traces.", float64(mask.Detected))
+		}
 	}
 	for attacker, bits := range image.KeyBits {
 		s.gauge("key_rank_log2", "log2 of the whole key's rank; 0 means that the attacker has the key.", bits, label{"attack", string(attacker)})

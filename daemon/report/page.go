@@ -71,7 +71,7 @@ func newPage(s *result.Summary) *page {
 	}
 	if v := s.Verdict; v != nil {
 		for i := range v.TTests {
-			p.Tests = append(p.Tests, test{fmt.Sprintf("Cycle %d, fresh traces, fixed input %d", v.Cycle, i+1), &v.TTests[i]})
+			p.Tests = append(p.Tests, test{fmt.Sprintf("Verdict, input %d", i+1), &v.TTests[i]})
 		}
 	}
 	p.Panels = panels(s, p.Featured)
@@ -131,6 +131,15 @@ func functions() template.FuncMap {
 				}
 			}
 			return "–"
+		},
+		"attackers": func(outcomes []attack.Outcome) string {
+			var names []string
+			for _, o := range outcomes {
+				if o.Attacker != attack.Oracle { // only a campaign can tell it which copy ran
+					names = append(names, string(o.Attacker))
+				}
+			}
+			return strings.Join(names, ",")
 		},
 		"disclosed": func(n *int) string {
 			if n == nil {

@@ -17,7 +17,7 @@ if ($("cost")) {
 
 if ($("growth")) {
   growthFigure($("growth"))([...shown.map(({cycle}) => [`cycle ${cycle}`, cycleOf(cycle).ttest]),
-    ...(summary.verdict?.ttests ?? []).map((test, i) => [`fresh, input ${i + 1}`, test])]);
+    ...(summary.verdict?.ttests ?? []).map((test, i) => [`verdict, input ${i + 1}`, test])]);
 }
 
 if (shown.length) {
@@ -27,7 +27,7 @@ if (shown.length) {
   choice.onchange = () => {
     const {cycle, curves, code} = shown[choice.value];
     explorer.setCode(code);
-    explorer.setCurves(curves, cycleOf(cycle), cycle !== shown[0].cycle && {name: `cycle ${shown[0].cycle}`, curves: shown[0].curves});
+    explorer.setCurves(curves, cycleOf(cycle), cycle === shown[0].cycle ? null : {name: `cycle ${shown[0].cycle}`, curves: shown[0].curves});
     explorer.showWorst();
   };
   choice.onchange();

@@ -106,8 +106,8 @@ func TestReportHoldsWhatAnEvaluatorExpects(t *testing.T) {
 	wantAll(t, words, "simulated bench", "at least 40×", "Gain 2× (1.5 to 2.5) ≥ 40× (31 or more) –", "min_gain 50 31 missed",
 		"cpa 17 50 > 6,000", "cpa 17 > 6,000 > 6,000", "still improving", "4,321 62.5%",
 		"7,000 88 3.1 12.5 4.75 5,000 1% 0.128 σ none found at first order leaks at second order",
-		"handle public data", "The key schedule.", "Real silicon", "7.3728 MHz", "125 MS/s", "scope model", "gcc 12 -Os", "feedbeef",
-		"18446744073709551615", "2,011 captured, 2,005 used, 6 rejected", "shifts undone", "leakloop attack cycles/001", markup)
+		"handle public data", "The key schedule.", "real silicon", "7.3728 MHz", "125 MS/s", "scope model", "gcc 12 -Os", "feedbeef",
+		"18446744073709551615", "2,011 captured, 2,005 used, 6 rejected", "shifts undone", "leakloop attack cycles/001 --profile cycles/001/profiling --with cpa,template", markup)
 	if strings.Contains(file, "<img") || strings.Count(file, "</script>") != 2 {
 		t.Error("a user's text became markup")
 	}

@@ -89,7 +89,8 @@ class Chart {
 
   extent() {
     if (this.axis.extent) return this.axis.extent;
-    const low = Math.min(...this.series.map(s => xOf(s, 0))), high = Math.max(...this.series.map(s => xOf(s, s.y.length - 1)));
+    const low = Math.min(this.xFrom ?? Infinity, ...this.series.map(s => xOf(s, 0)));
+    const high = Math.max(...this.series.map(s => xOf(s, s.y.length - 1)));
     const pad = (high - low) * 0.04 || 0.5;
     return this.xLog ? [low / 1.15, high * 1.15] : [low - pad, high + pad];
   }

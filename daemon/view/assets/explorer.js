@@ -8,8 +8,7 @@ class Listing {
     this.assembly = el("div", {className: "code assembly", tabIndex: 0});
     const key = (className, text) => el("span", {}, el("i", {className: "box " + className}), text);
     this.node = el("div", {className: "listing"},
-      el("div", {className: "bar"}, this.file),
-      el("div", {className: "bar"}, this.measure,
+      el("div", {className: "bar"}, this.file, this.measure,
         el("span", {className: "legend"}, key("leak", "leaks the key"), key("public", "public data"), key("noise", "inserted noise"))),
       this.source, this.assembly);
     this.none = el("p", {className: "note", hidden: true}, "There is no listing: leakloop has only the traces or the finished image, not its source.");
@@ -42,11 +41,11 @@ class Listing {
   // row makes a line of either pane, shaded as the instruction worst is.
   row(number, text, worst, remark) {
     const strength = worst ? this.strength(worst) : 0;
-    const row = el("div", {className: "row"}, el("span", {className: "number"}, number), el("span", {className: "text"}, text),
-      remark && el("span", {className: "remark"}, remark), el("span", {className: "value"}, strength ? figure(strength) : ""));
+    const row = el("div", {className: "row"}, el("span", {className: "value"}, strength ? figure(strength) : ""),
+      el("span", {className: "number"}, number), el("span", {className: "text"}, text), remark && el("span", {className: "remark"}, remark));
     if (strength) {
       row.classList.add(this.isPublic(worst) ? "public" : "leak");
-      row.style.setProperty("--heat", Math.round(10 + 50 * Math.sqrt(strength / this.peak)) + "%");
+      row.style.setProperty("--heat", Math.round(6 + 54 * (strength / this.peak) ** 0.75) + "%");
     }
     return row;
   }
@@ -73,7 +72,7 @@ class Listing {
       const lines = byLine.get(i + 1) ?? [], inserted = lines.filter(line => line.inserted).length;
       const worst = lines.toSorted((a, b) => Boolean(this.isPublic(a) || !this.strength(a)) - Boolean(this.isPublic(b) || !this.strength(b)) ||
         this.strength(b) - this.strength(a))[0];
-      const row = this.row(i + 1, text, worst, inserted ? `+${inserted}` : "");
+      const row = this.row(i + 1, text, worst, inserted ? `+${inserted} inserted` : "");
       row.classList.toggle("padded", inserted > 0);
       if (lines.length) row.onclick = () => this.onSelect(this.code.listing.indexOf(worst));
       return pane.appendChild(row);
@@ -103,11 +102,11 @@ class Explorer {
     const strips = el("div", {className: "strips"});
     const strip = (title, height, settings) => new Chart(strips, {title, height, axis: this.axis, wholeX: true,
       onPick: sample => this.pick(sample), describe: sample => this.describe(sample), ...settings});
-    this.traces = strip("Latest traces, volts", 100);
-    this.snr = strip("SNR, largest over the key bytes", 130, {fromZero: true});
-    this.t = strip("t, fixed against random", 110);
-    this.t2 = strip("Second-order t", 90);
-    this.mask = strip("AdvMask", 80, {fromZero: true});
+    this.traces = strip("Latest traces, volts", 90);
+    this.snr = strip("SNR, realigned, largest over the key bytes", 120, {fromZero: true});
+    this.t = strip("t, fixed against random", 100);
+    this.t2 = strip("Second-order t", 80);
+    this.mask = strip("AdvMask", 70, {fromZero: true});
     this.picked = el("span", {className: "picked", role: "status"});
     parent.append(strips, el("div", {className: "bar"}, this.picked,
       el("span", {className: "hint"}, "Samples run left to right. Click a peak, drag to zoom, Shift-drag to pan."),
@@ -124,12 +123,12 @@ class Explorer {
     const pair = (field, name, color) => curves?.[field].y.length ?
       [{...other?.curves[field], name: other?.name, color: "soft", faint: true}, {...curves[field], name, color}] : [];
     const threshold = figures?.ttest?.threshold, limits = threshold ? [{name: `threshold ±${figure(threshold)}`, y: threshold}, {y: -threshold}] : [];
-    const behind = test => test ? `${count(test.traces)} traces` : "this image";
+    const behind = test => (figures?.index == null ? "live" : `cycle ${figures.index}`) + (test ? `, ${count(test.traces)} traces` : "");
     this.traces.set((curves?.traces ?? []).map((trace, i, all) => ({...trace, color: "s0", faint: i < all.length - 1})));
     this.snr.set(pair("snr", behind(figures?.snr), "leak"), [{name: `noise floor ${figure(figures?.snr?.floor)}`, y: figures?.snr?.floor}], this.noise);
     this.t.set(pair("t", behind(figures?.ttest), "s4"), limits, this.noise);
     this.t2.set(pair("t2", behind(figures?.ttest), "s3"), limits, this.noise);
-    this.mask.set(pair("mask", "mask", "s5"), [], this.noise);
+    this.mask.set(pair("mask", behind(null), "s5"), [], this.noise);
     for (const chart of [this.t2, this.mask]) chart.node.hidden = !chart.series.length;
   }
 
@@ -159,7 +158,9 @@ class Explorer {
   }
 
   describe(sample, index = this.instructionAt(sample)) {
-    const line = this.code?.listing[index], when = sample == null ? "outside the window" : `sample ${count(sample)}`;
+    // Noise that differs between the copies of a pool has no place on their common axis.
+    const line = this.code?.listing[index];
+    const when = sample != null ? `sample ${count(sample)}` : line.inserted ? "no fixed sample" : "outside the window";
     if (!line) return when;
     const place = [line.inserted && "inserted", line.function, line.line && `${line.file}:${line.line}`].filter(Boolean).join(", ");
     return `${when}: ${line.text.replace(/\s+/g, " ")}  (${place})`;

@@ -4,7 +4,7 @@ const attackerOrder = ["cpa", "window", "realign", "cpa2", "template", "qda", "s
 const attackerColor = name => "s" + Math.max(0, attackerOrder.indexOf(name));
 
 // rankFigures draws the outcomes' rank curves, with those of a baseline dashed behind them.
-function rankFigures(parent, height) {
+function rankFigures(parent, height = 240) {
   const common = {height, xLabel: "attack traces", xLog: true, fromZero: true, axis: new Axis()};
   const bytes = new Chart(parent, {title: "Mean rank of a key byte", ...common});
   const key = new Chart(parent, {title: "Whole key's rank, log2", ...common});
@@ -20,7 +20,7 @@ function rankFigures(parent, height) {
 
 // learningFigure draws what each profiled attacker needs against how much it was trained on.
 function learningFigure(parent) {
-  const chart = new Chart(parent, {title: "Traces to disclose the median byte", xLabel: "profiling traces", xLog: true, yLog: true,
+  const chart = new Chart(parent, {title: "Traces to disclose the median byte, by the size of the profile", xLabel: "profiling traces", height: 180, yLog: true,
     empty: "No profiled attacker disclosed it"});
   const curves = (list, extra) => (list ?? []).filter(o => o.learning?.length).map(o => ({
     color: attackerColor(o.attacker), dots: true, x: o.learning.map(p => p.profiling_traces), y: o.learning.map(p => p.traces_to_disclosure), ...extra(o)}));
@@ -31,7 +31,7 @@ function learningFigure(parent) {
 // costFigure draws every build's gain against its cost. A hollow dot is a lower bound.
 function costFigure(parent, height = 260) {
   const chart = new Chart(parent, {title: "Gain against cost", height, xLabel: "CPU cycles over those of the untouched firmware", yLog: true,
-    empty: "No gain measured"});
+    xFrom: 1, empty: "No gain measured"});
   const dots = (name, color, points, radius) => {
     points.sort((a, b) => a.overhead - b.overhead);
     return {name, color, radius, scatter: true, x: points.map(p => p.overhead), y: points.map(p => p.gain),
