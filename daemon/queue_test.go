@@ -72,12 +72,18 @@ func TestFaultsEndATurnAndSayWhy(t *testing.T) {
 	}
 }
 
-func TestWantOfRoomPausesACampaignThatWasAdmitted(t *testing.T) {
-	settings, err := config.Load("", []string{"campaign.traces=1000000000", "campaign.cycles=1000"})
+func TestWantOfRoomPausesACampaignUnderWay(t *testing.T) {
+	settings, err := config.Load("", []string{"campaign.traces=1000000000", "campaign.cycles=1000", "campaign.seed=1"})
 	if err != nil {
 		t.Fatal(err)
 	}
-	s, err := Execute(t.Context(), Job{Dir: t.TempDir(), Settings: settings, Board: new(result.Board), Logger: slog.New(slog.DiscardHandler)})
+	folder := result.Folder(t.TempDir())
+	text, err := config.Marshal(settings, string(folder))
+	writeFile(t, folder.SettingsPath(), string(text))
+	if err := errors.Join(err, folder.WriteSummary(&result.Summary{Format: result.Format, State: result.Paused, Started: time.Now()})); err != nil {
+		t.Fatal(err)
+	}
+	s, err := Execute(t.Context(), Job{Dir: string(folder), Settings: settings, Board: new(result.Board), Logger: slog.New(slog.DiscardHandler)})
 	if s == nil || s.State != result.Paused || !errors.Is(err, capture.ErrInput) {
 		t.Errorf("got %+v, %v", s, err)
 	}
