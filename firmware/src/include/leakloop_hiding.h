@@ -45,36 +45,44 @@ LEAKLOOP_HELPER void leakloop_fill(uint8_t *states, uint32_t x, uint32_t factor)
     }
 }
 
+/* A list holds each index with its complement in the byte above, so that all weigh the same on the bus. */
+#define LEAKLOOP_ENTRY(index) (0xFF00u - 0xFFu * (index))
+
 /* Lists the indices of all passes on the first n states. */
-LEAKLOOP_HELPER void leakloop_list(uint8_t *list, unsigned passes, unsigned n)
+LEAKLOOP_HELPER void leakloop_list(uint16_t *list, unsigned passes, unsigned n)
 {
     leakloop_word *to = (leakloop_word *)list;
 
-    for (const uint8_t *place = &leakloop_places[1]; n--; place++, to += passes / 4) {
-        uint32_t four = *place * passes * 0x01010101u + 0x03020100u;
+    for (const uint8_t *place = &leakloop_places[1]; n--; place++, to += passes / 2) {
+        uint32_t two = LEAKLOOP_ENTRY(*place * passes) * 0x10001u - 0xFF0000u, step = 2 * 0xFF * 0x10001u;
 
-        __asm__("" : "+r"(four));
-        to[0] = four;
-        if (passes >= 8)
-            to[1] = four + 0x04040404u;
-        if (passes == 16) {
-            to[2] = four + 0x08080808u;
-            to[3] = four + 0x0C0C0C0Cu;
-        }
+        __asm__("" : "+r"(two), "+r"(step));
+        to[0] = two;
+        to[1] = two -= step;
+        if (passes == 4)
+            continue;
+        to[2] = two -= step;
+        to[3] = two -= step;
+        if (passes == 8)
+            continue;
+#pragma GCC unroll 4
+        for (unsigned w = 4; w < 8; w++)
+            to[w] = two -= step;
     }
 }
 
 /* One step of Fisher and Yates: takes a random entry out of the left that lie between list and *end.
  * It is in assembly so that its cost and its leaks do not depend on the optimizer. */
-LEAKLOOP_INLINE unsigned leakloop_take(uint8_t *list, uint8_t **end, unsigned left, struct leakloop_stream *stream)
+LEAKLOOP_INLINE unsigned leakloop_take(uint16_t *list, uint16_t **end, unsigned left, struct leakloop_stream *stream)
 {
     unsigned at, taken, last;
 
     stream->x *= stream->factor;
     __asm__ volatile("umull %[last], %[at], %[x], %[left]\n"
-                     "ldrb %[last], [%[end], #-1]!\n"
-                     "ldrb %[taken], [%[list], %[at]]\n"
-                     "strb %[last], [%[list], %[at]]"
+                     "ldrh %[last], [%[end], #-2]!\n"
+                     "ldrh %[taken], [%[list], %[at], lsl #1]\n"
+                     "strh %[last], [%[list], %[at], lsl #1]\n"
+                     "uxtb %[taken], %[taken]"
                      : [end] "+r"(*end), [at] "=&r"(at), [taken] "=&r"(taken), [last] "=&r"(last)
                      : [x] "r"(stream->x), [left] "r"(left), [list] "r"(list)
                      : "memory");
@@ -103,11 +111,11 @@ LEAKLOOP_INLINE unsigned leakloop_take(uint8_t *list, uint8_t **end, unsigned le
             }                                                                                                    \
             break;                                                                                               \
         }                                                                                                        \
-        uint8_t leakloop_list_[16 * (passes)] __attribute__((aligned(4)));                                       \
+        uint16_t leakloop_list_[16 * (passes)] __attribute__((aligned(4)));                                      \
         leakloop_list(leakloop_list_, passes, leakloop_left_);                                                   \
         LEAKLOOP_STREAM(leakloop_stream_);                                                                       \
         leakloop_left_ *= (passes);                                                                              \
-        uint8_t *leakloop_end_ = leakloop_list_ + leakloop_left_;                                                \
+        uint16_t *leakloop_end_ = leakloop_list_ + leakloop_left_;                                               \
         do {                                                                                                     \
             unsigned i = leakloop_take(leakloop_list_, &leakloop_end_, leakloop_left_, &leakloop_stream_);       \
             __VA_ARGS__;                                                                                         \
