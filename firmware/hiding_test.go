@@ -45,17 +45,14 @@ func TestPassesRunInUniformOrderOnFreshDecoys(t *testing.T) {
 	passes := func(s *session, index int) (all []pass) {
 		job := s.image.referenceJob()
 		job.WholeCall = true
-		stores, address := 0, uint32(0)
+		var address uint32
 		for _, cycle := range recordCall(t, s, job, index) {
 			if cycle.Driven&cortexm.AddressBus != 0 {
 				address = cycle.Address
 			}
-			if cycle.Kind == cortexm.Store && len(all) < slots && s.image.FunctionAt(cycle.PC) == "sub_bytes" {
-				// Each pass stores to the list and then to the state, after the function has saved registers.
-				if site := s.image.Sites[s.image.output.Lines[s.image.lineAt(cycle.PC)].Site]; site.Text[:4] == "strb" {
-					if stores++; stores%2 == 0 {
-						all = append(all, pass{address, cycle.Data})
-					}
+			if line := s.image.lineAt(cycle.PC); cycle.Kind == cortexm.Store && len(all) < slots && line >= 0 {
+				if site := s.image.Sites[s.image.output.Lines[line].Site]; site.Function == "sub_bytes" && site.Text[:4] == "strb" {
+					all = append(all, pass{address, cycle.Data})
 				}
 			}
 		}
