@@ -12,29 +12,29 @@ linters:
     depguard:
       rules:
         drivers:
-          files: ["**/drivers/**", "!$test"]
+          files: ["${base-path}/drivers/**", "!$test"]
           deny:
             - pkg: github.com/leakloop/leakloop/daemon
             - pkg: github.com/leakloop/leakloop/analysis
         firmware:
-          files: ["**/firmware/**", "!$test"]
+          files: ["${base-path}/firmware/**", "!$test"]
           deny:
             - pkg: github.com/leakloop/leakloop/daemon
             - pkg: github.com/leakloop/leakloop/drivers
             - pkg: github.com/leakloop/leakloop/analysis
         capture:
-          files: ["**/capture/**", "!$test"]
+          files: ["${base-path}/capture/**", "!$test"]
           deny:
             - pkg: github.com/leakloop/leakloop/daemon
             - pkg: github.com/leakloop/leakloop/drivers
             - pkg: github.com/leakloop/leakloop/firmware
             - pkg: github.com/leakloop/leakloop/analysis
         ring:
-          files: ["**/capture/ring/**", "!$test"]
+          files: ["${base-path}/capture/ring/**", "!$test"]
           deny:
             - pkg: github.com/leakloop/leakloop
         analysis:
-          files: ["**/analysis/**", "!$test"]
+          files: ["${base-path}/analysis/**", "!$test"]
           deny:
             - pkg: github.com/leakloop/leakloop/daemon
             - pkg: github.com/leakloop/leakloop/drivers

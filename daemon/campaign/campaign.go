@@ -22,7 +22,7 @@ import (
 	"github.com/leakloop/leakloop/firmware"
 )
 
-// ErrStopped, as the cause of a context's end, stops a campaign for good instead of pausing it.
+// ErrStopped stops a campaign for good, instead of pausing it, when it is the cause of a context's end.
 var ErrStopped = errors.New("stopped on request")
 
 // Campaign is one run of the loop. Its exported fields must all be set.

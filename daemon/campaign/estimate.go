@@ -140,7 +140,8 @@ func (f *Firmware) Estimate(s *Settings, folder result.Folder, done int, cpuHz, 
 		e.Erases = 1
 		if f.cipher != nil {
 			// The verdict takes two loads, and the marker search one more to put the build back.
-			e.Erases = max(0, cycles-done) + 2 + probe.MaxLoads + 1
+			// Beside the cycles: the verdict's two builds, the marker search and its return, and the probe image.
+			e.Erases = max(0, cycles-done) + 2 + probe.MaxLoads + 1 + 1
 		}
 	}
 	var err error
