@@ -125,3 +125,12 @@ func TestQuickLog(t *testing.T) {
 		}
 	}
 }
+
+// A count of n stands for anything above n-1, so one step up proves nothing.
+func TestOneMoreTraceIsNoConfirmedGain(t *testing.T) {
+	for n := 1; n < 5; n++ {
+		if g := Compare([]Outcome{outcome(CPA, n)}, []Outcome{outcome(CPA, n+1)}, 1); g.Low > 1 {
+			t.Errorf("from %d to %d traces, the gain is at least %g", n, n+1, g.Low)
+		}
+	}
+}
