@@ -82,10 +82,21 @@ func count(n *int) int {
 
 func (r Result) median() int { return count(r.Outcome.Disclosure.MedianByte) }
 
+// withShuffledLabels returns a profiling set in which each trace has another's labels.
+func withShuffledLabels(b *capture.Batch) *capture.Batch {
+	shuffled := *b
+	shuffled.Plaintext, shuffled.Key = nil, nil
+	for _, i := range capture.Seed(9).Rand().Perm(b.Len()) {
+		shuffled.Plaintext, shuffled.Key = append(shuffled.Plaintext, b.Plaintext[i]), append(shuffled.Key, b.Key[i])
+	}
+	return &shuffled
+}
+
 // These are for the tests on the simulated bench, which import packages that import this one.
 
 const Never = never
 
-func MustRun(t *testing.T, req Request) []Result { return run(t, req) }
-func TrueKey() *capture.Block                    { return testKey() }
-func (r Result) Median() int                     { return r.median() }
+func MustRun(t *testing.T, req Request) []Result         { return run(t, req) }
+func TrueKey() *capture.Block                            { return testKey() }
+func (r Result) Median() int                             { return r.median() }
+func WithShuffledLabels(b *capture.Batch) *capture.Batch { return withShuffledLabels(b) }

@@ -130,20 +130,10 @@ func TestProfiledAttackersBreakCycleZeroAndFailWithShuffledLabels(t *testing.T) 
 			t.Errorf("%s needs %d traces", r.Outcome.Attacker, r.Median())
 		}
 	}
-	req.Profile = withShuffledLabels(req.Profile.(*capture.Batch))
+	req.Profile = attack.WithShuffledLabels(req.Profile.(*capture.Batch))
 	for _, r := range attack.MustRun(t, req) {
 		if r.Median() != attack.Never {
 			t.Errorf("%s succeeds on shuffled labels", r.Outcome.Attacker)
 		}
 	}
-}
-
-// withShuffledLabels returns a profiling set in which each trace has another's labels.
-func withShuffledLabels(b *capture.Batch) *capture.Batch {
-	shuffled := *b
-	shuffled.Plaintext, shuffled.Key = nil, nil
-	for _, i := range capture.Seed(9).Rand().Perm(b.Len()) {
-		shuffled.Plaintext, shuffled.Key = append(shuffled.Plaintext, b.Plaintext[i]), append(shuffled.Key, b.Key[i])
-	}
-	return &shuffled
 }
