@@ -311,10 +311,14 @@ func (q *queue) running() (*api.Entry, string) {
 func (q *queue) summary(it *item) (*result.Summary, error) {
 	// The entry comes first, so that a final state never goes with an earlier summary.
 	e := q.entry(it)
-	s, err := it.folder.ReadSummary()
-	if err != nil {
-		return nil, err
+	latest := q.board.Live().Summary // it is ahead of the file while the campaign runs
+	if e.State != result.Running || latest == nil || latest.ID != e.ID {
+		var err error
+		if latest, err = it.folder.ReadSummary(); err != nil {
+			return nil, err
+		}
 	}
+	s := *latest
 	s.ID, s.State, s.Cause = e.ID, e.State, e.Cause
-	return s, nil
+	return &s, nil
 }

@@ -95,10 +95,10 @@ func TestPageStartsACampaignAndOpensItsReport(t *testing.T) {
 	page.fill("#settings", "campaign: {cycles: 1000, trace: 300}")
 	page.click("#start")
 	page.until(`document.getElementById("form-problem").textContent.includes("campaign.traces")`)
-	page.fill("#settings", "campaign: {cycles: 1000, traces: 300, ttest_traces: 60, keep: statistics}")
+	page.fill("#settings", "campaign: {cycles: 1000, traces: 1500, ttest_traces: 60, keep: statistics}")
 	page.click("#start")
 
-	const plot = `(({1: canvas}) => canvas.chart.series.length && canvas.toDataURL())(document.querySelectorAll("#explorer canvas"))`
+	const plot = `(({1: canvas}) => canvas.chart.series.at(-1)?.name.startsWith("live") && canvas.toDataURL())(document.querySelectorAll("#explorer canvas"))`
 	page.until("window.firstPlot = " + plot)
 	page.until(`(now => now && now !== firstPlot)(` + plot + `) && document.querySelectorAll("#table tbody tr").length > 1`)
 	page.click("#pause")

@@ -170,6 +170,7 @@ func (c *Campaign) captureAndAttack(ctx context.Context, t take, m *measurement)
 	}
 	if t.locate {
 		randomKeys.Finish()
+		m.evidence.Detail() // shades the live listing
 		if err := c.mask(ctx, m, sets[1]); err != nil {
 			return err
 		}

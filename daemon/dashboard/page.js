@@ -25,6 +25,7 @@ $("problem").onclick = () => $("problem").hidden = true;
 
 function choose(id) {
   [chosen, pinned] = [id, null];
+  $("problem").hidden = true;
   refresh();
 }
 
@@ -54,7 +55,7 @@ function drawHealth() {
   const rejected = Object.entries(traces.rejected), total = rejected.reduce((sum, [, n]) => sum + n, 0);
   const rows = [
     ["Scope", instrument(live.scope_up)], ["Target", instrument(live.target_up)], ["Chip", live.chip.name || "–"],
-    ["Capture", `${count(captureRate(traces.stored))} traces/s`], ["Stored", count(traces.stored)],
+    ["Capture", `${count(captureRate(traces.stored) * Boolean(running))} traces/s`], ["Stored", count(traces.stored)],
     ["Rejected", tone(total ? "warn" : "", count(total), rejected.map(pair => pair.join(": ")).join("\n"))],
     ["Clipped", tone(traces.clipped ? "warn" : "", count(traces.clipped))],
     ["Ring", meter(live.ring_traces, live.ring_capacity)],
@@ -130,6 +131,7 @@ function drawCycles(shown) {
   $("cycles").hidden = !cycles.length;
   $("table").replaceChildren(el("thead", {}, el("tr", {}, ...cells("th", ["Cycle", "Plan", "CPU cycles", "SNR, not realigned", "Peak |t|", "Gain", ...attackers]))),
     el("tbody", {}, ...cycles.map(row)));
+  $("cost").hidden = cycles.length < 2;
   drawCost(summary);
   drawDisclosure(summary);
 }
@@ -137,7 +139,7 @@ function drawCycles(shown) {
 // drawEvidence shows one image: the live one where shown is "live", otherwise a finished cycle, if there is any.
 async function drawEvidence(entry, shown, image) {
   const cycles = summary.cycles ?? [], live = shown === "live", cycle = cycles[shown], base = `campaigns/${encodeURIComponent(entry.id)}/cycles/`;
-  options($("cycle"), [["", entry.progress ? "Live" : summary.verdict ? "Chosen build" : "Latest cycle"],
+  options($("cycle"), [["", entry.progress ? "Follow the bench" : summary.verdict ? "Chosen build" : "Latest cycle"],
     ...cycles.map(c => [c.index, `Cycle ${c.index}: ${c.plan || c.defence}`])]);
   $("cycle").value = pinned ?? "";
   options($("other"), [["", "Compare with…"], ...cycles.map(c => [c.index, `Compare with cycle ${c.index}`])]);
@@ -150,7 +152,7 @@ async function drawEvidence(entry, shown, image) {
   const curves = await remember("curves", [from, live && [bench.live.counters, figures, entry.progress.phase]], () =>
     from && get(`${from}/curves?points=${curvePoints}`));
   let fresh = false;
-  await remember("code", [from, live && [figures.sha256, entry.progress.phase]], async () => {
+  await remember("code", [from, live && [figures.sha256, entry.progress.activity]], async () => {
     const text = from ? await (await call(from + "/code")).text() : "null";
     await remember("listing", text, () => {
       const code = JSON.parse(text);
@@ -185,7 +187,9 @@ async function draw() {
   });
   $("campaign").hidden = false;
   drawProgress(entry.progress);
-  const shown = pinned ?? (entry.progress ? "live" : summary.verdict?.cycle ?? (summary.cycles?.length ?? 0) - 1);
+  // Until the image on the board has figures of its own, a finished cycle stays on show.
+  const best = summary.verdict?.cycle ?? (entry.progress?.confirming ? entry.progress.cycle : null);
+  const shown = pinned ?? (entry.progress && (live.image.snr || live.image.ttest) ? "live" : best ?? (summary.cycles?.length ?? 0) - 1);
   await remember("cycles", [version, shown], () => drawCycles(shown));
   await drawEvidence(entry, shown, live.image);
 }
@@ -198,7 +202,7 @@ async function refresh() {
   drawing = true;
   while (again) {
     again = false;
-    await draw().catch(error => error instanceof TypeError && document.body.classList.contains("stale") || showProblem(error));
+    await draw().catch(error => error.unreachable || showProblem(error));
     if (again) await sleep(liveEvery);
   }
   drawing = false;

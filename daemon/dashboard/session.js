@@ -30,7 +30,10 @@ function askForToken() {
 }
 
 async function call(path, init = {}) {
-  const response = await fetch("api/v1/" + path, {...init, headers: {...init.headers, Authorization: "Bearer " + sessionStorage.getItem("token")}});
+  const headers = {...init.headers, Authorization: "Bearer " + sessionStorage.getItem("token")};
+  const response = await fetch("api/v1/" + path, {...init, headers}).catch(() => {
+    throw Object.assign(new Error("The daemon does not answer."), {unreachable: true});
+  });
   if (response.status === 401) askForToken();
   if (!response.ok) throw new Error((await response.json()).error);
   return response;

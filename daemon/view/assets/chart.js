@@ -30,7 +30,7 @@ class Scale {
 
   // ticks returns round values that lie about gap pixels apart.
   ticks(gap, whole) {
-    const room = Math.max(2, Math.abs(this.to - this.from) / gap), ticks = [];
+    const room = Math.max(2.6, Math.abs(this.to - this.from) / gap), ticks = [];
     if (this.log && this.high / this.low > 5) {
       const leads = Math.log10(this.high / this.low) * 3 <= room + 1 ? [1, 2, 5] : [1];
       for (let e = Math.floor(Math.log10(this.low)); 10 ** e <= this.high; e++) ticks.push(...leads.map(lead => lead * 10 ** e));

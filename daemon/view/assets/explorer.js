@@ -23,7 +23,7 @@ class Listing {
     if (this.node.hidden) return;
     const measures = [["snr", "Shade by SNR"], ["t", "Shade by |t|"]];
     const found = measures.filter(([field]) => code.listing.some(line => line[field]));
-    options(this.measure, found.length ? found : [["snr", "No leak placed"]]);
+    options(this.measure, found.length ? found : [["snr", "Nothing to shade"]]);
     options(this.file, code.sources.map(source => [source.file, source.file]));
     this.render();
   }
@@ -128,8 +128,9 @@ class Explorer {
     this.snr.set(pair("snr", behind(figures?.snr), "leak"), [{name: `noise floor ${figure(figures?.snr?.floor)}`, y: figures?.snr?.floor}], this.noise);
     this.t.set(pair("t", behind(figures?.ttest), "s4"), limits, this.noise);
     this.t2.set(pair("t2", behind(figures?.ttest), "s3"), limits, this.noise);
-    this.mask.set(pair("mask", behind(null), "s5"), [], this.noise);
+    this.mask.set(figures?.advmask ? pair("mask", behind(null), "s5") : [], [], this.noise);
     for (const chart of [this.t2, this.mask]) chart.node.hidden = !chart.series.length;
+    for (const chart of [this.traces, this.snr]) chart.node.hidden = !chart.series.length && this.t.series.length > 0;
   }
 
   // setCode comes before setCurves, which draws the inserted noise behind the curves.
@@ -146,10 +147,13 @@ class Explorer {
     this.listing.set(code);
   }
 
-  // showWorst picks the instruction that leaks most, if any does.
+  // showWorst picks the instruction that leaks most or, before any has been blamed, the one under the highest peak.
   showWorst() {
     const index = this.code?.listing.length ? this.listing.strongest() : -1;
-    if (index >= 0 && this.listing.strength(this.code.listing[index])) this.locate(index);
+    if (index < 0) return;
+    if (this.listing.strength(this.code.listing[index])) return this.locate(index);
+    const curve = [this.curves?.snr, this.curves?.t].find(curve => curve?.y.length);
+    if (curve) this.pick(xOf(curve, curve.y.reduce((best, v, i) => Math.abs(v) > Math.abs(curve.y[best]) ? i : best, 0)));
   }
 
   instructionAt(sample) {
