@@ -46,6 +46,8 @@ type measurement struct {
 	bands    []onepixel.Band
 	ttests   []result.TTest
 	attacks  []attack.Outcome
+	// worstCurves go with the worst of ttests.
+	worstCurves result.Curves
 }
 
 // measure flashes a build, captures on it, and attacks it.
@@ -245,6 +247,15 @@ func (c *Campaign) ttest(ctx context.Context, t take, m *measurement, k int) err
 		return err
 	}
 	m.ttests = append(m.ttests, *test.Finish())
+	// The worst test goes on record, so its curves stay on show, not the latest's.
+	onRecord := worst(m.ttests)
+	c.Board.Update(func(live *result.Live) {
+		if image := &live.Image; onRecord.SecretPeak == m.ttests[k].SecretPeak {
+			m.worstCurves = image.Curves
+		} else {
+			image.TTest, image.Curves = &onRecord, m.worstCurves
+		}
+	})
 	return nil
 }
 
