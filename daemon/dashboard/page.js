@@ -87,7 +87,7 @@ function drawHeading(entry) {
   $("pause").hidden = !["running", "queued"].includes(entry.state);
   $("resume").hidden = entry.state !== "paused";
   $("stop").hidden = $("pause").hidden && $("resume").hidden;
-  $("hardened").hidden = entry.state !== "done" || !summary.setup.compiler;
+  $("hardened").hidden = entry.state !== "done" || !summary.setup.compiler || !(summary.verdict?.cycle ?? summary.cycles.length - 1);
   const missed = (summary.requirements ?? []).filter(r => !r.met).map(r => `Missed ${r.name}: wanted ${r.wanted}, measured ${r.measured}`);
   $("verdict").replaceChildren(...(summary.verdict?.statement ?? []).map((text, i) => el("p", {className: i ? "" : "lead"}, text)),
     ...[entry.state === "done" && entry.cause ? "Ended early: " + entry.cause : entry.cause, ...missed, ...summary.warnings ?? []].filter(Boolean).map(text => el("p", {className: "alert"}, text)));
@@ -110,7 +110,7 @@ function drawTiles(figures) {
   const tile = (title, value, note) => el("div", {className: "tile"}, title, el("b", {}, value || "–"), value ? note : waiting);
   $("tiles").replaceChildren(
     tile("Peak SNR, not realigned", snr && figure(Math.max(...snr.peak)), snr && `floor ${figure(snr.floor)}, ${count(snr.traces)} traces`),
-    tile("Peak |t|", ttest && figure(ttest.peak), ttest && `threshold ${figure(ttest.threshold)}, ${count(ttest.traces)} traces`),
+    tile(ttest?.secret_peak ? "Peak |t|, public data aside" : "Peak |t|", ttest && figure(ttest.secret_peak || ttest.peak), ttest && `threshold ${figure(ttest.threshold)}, ${count(ttest.traces)} traces`),
     tile("Key left to guess", best && `${best[1].toFixed(1)} bits`, best && `by ${best[0]}`),
     tile("AdvMask", advmask && (figures.attacks || advmask.bytes_detected ? `${advmask.bytes_detected} of 16 bytes` : "training"), advmask && `loss ${figure(advmask.validation_loss)}, ${count(advmask.steps)} steps`),
     tile("CPU cycles", cycles && count(cycles), `${count(flash)} bytes of flash`));
@@ -126,10 +126,10 @@ function drawCycles(shown) {
   const cells = (tag, texts) => texts.map((text, i) => el(tag, {className: i === 1 ? "" : "n"}, text));
   const row = c => el("tr", {className: c.index === shown ? "chosen" : "", onclick: () => pin(c.index)}, ...cells("td", [
     c.index, el("span", {}, (c.plan || c.defence) + " ", c.index > 0 && c.kept && el("span", {className: "chip good"}, "kept")),
-    c.overhead ? figure(c.overhead) + "×" : "–", c.snr ? figure(Math.max(...c.snr.peak)) : "–", figure(c.ttest?.peak), gainText(c.provisional_gain),
+    c.overhead ? figure(c.overhead) + "×" : "–", c.snr ? figure(Math.max(...c.snr.peak)) : "–", figure(c.ttest?.secret_peak), gainText(c.provisional_gain),
     ...attackers.map(name => needed(c.attacks?.find(o => o.attacker === name)))]));
   $("cycles").hidden = !cycles.length;
-  $("table").replaceChildren(el("thead", {}, el("tr", {}, ...cells("th", ["Cycle", "Plan", "CPU cycles", "SNR, not realigned", "Peak |t|", "Gain", ...attackers]))),
+  $("table").replaceChildren(el("thead", {}, el("tr", {}, ...cells("th", ["Cycle", "Plan", "CPU cycles", "SNR, not realigned", "|t|, public data aside", "Gain", ...attackers]))),
     el("tbody", {}, ...cycles.map(row)));
   $("cost").hidden = cycles.length < 2;
   drawCost(summary);

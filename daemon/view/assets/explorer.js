@@ -72,7 +72,7 @@ class Listing {
       const lines = byLine.get(i + 1) ?? [], inserted = lines.filter(line => line.inserted).length;
       const worst = lines.toSorted((a, b) => Boolean(this.isPublic(a) || !this.strength(a)) - Boolean(this.isPublic(b) || !this.strength(b)) ||
         this.strength(b) - this.strength(a))[0];
-      const row = this.row(i + 1, text, worst, inserted ? `+${inserted} inserted` : "");
+      const row = this.row(i + 1, text, worst, inserted ? `+${inserted}` : "");
       row.classList.toggle("padded", inserted > 0);
       if (lines.length) row.onclick = () => this.onSelect(this.code.listing.indexOf(worst));
       return pane.appendChild(row);
@@ -125,7 +125,7 @@ class Explorer {
     const threshold = figures?.ttest?.threshold, limits = threshold ? [{name: `threshold ±${figure(threshold)}`, y: threshold}, {y: -threshold}] : [];
     const behind = test => (figures?.index == null ? "live" : `cycle ${figures.index}`) + (test ? `, ${count(test.traces)} traces` : "");
     this.traces.set((curves?.traces ?? []).map((trace, i, all) => ({...trace, color: "s0", faint: i < all.length - 1})));
-    this.snr.set(pair("snr", behind(figures?.snr), "leak"), [{name: `noise floor ${figure(figures?.snr?.floor)}`, y: figures?.snr?.floor}], this.noise);
+    this.snr.set(pair("snr", behind(figures?.snr), "leak"), [{name: `one byte's noise floor ${figure(figures?.snr?.floor)}`, y: figures?.snr?.floor}], this.noise);
     this.t.set(pair("t", behind(figures?.ttest), "s4"), limits, this.noise);
     this.t2.set(pair("t2", behind(figures?.ttest), "s3"), limits, this.noise);
     this.mask.set(figures?.advmask ? pair("mask", behind(null), "s5") : [], [], this.noise);
