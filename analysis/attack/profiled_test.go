@@ -1,6 +1,7 @@
 package attack
 
 import (
+	"encoding/json"
 	"errors"
 	"math"
 	"slices"
@@ -143,6 +144,32 @@ func TestBadProfilingSetsAreRefused(t *testing.T) {
 		spoil(&req)
 		if _, err := Run(t.Context(), req); !errors.Is(err, capture.ErrInput) || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}
+
+// Sets that are tiny, flat or have a constant plaintext must end in failure, not in a panic, a NaN or a claim.
+func TestDegenerateSetsAreSurvived(t *testing.T) {
+	for _, c := range []struct {
+		samples, traces int
+		noise           float64
+		onePlaintext    bool
+	}{{1, 3, 1, false}, {2, 20, 0, false}, {7, 9, 1, true}, {70, 12, 0, false}} {
+		req := device{c.samples, c.noise, func(*encryption, func(int, byte)) {}}.request(c.traces, fewestProfiling, 8)
+		req.Bytes, req.Aligned, req.Attackers = []int{0, 5}, req.Set, Names()
+		if b := req.Set.(*capture.Batch); c.onePlaintext {
+			clear(b.Plaintext)
+			clear(b.Ciphertext)
+			b.SamplesPerCycle = 12
+		}
+		outcomes := Outcomes(run(t, req))
+		if _, err := json.Marshal(outcomes); err != nil {
+			t.Errorf("%+v: %v", c, err)
+		}
+		for _, o := range outcomes {
+			if o.Disclosure != (Disclosure{}) {
+				t.Errorf("%+v: %s succeeds", c, o.Attacker)
+			}
 		}
 	}
 }
