@@ -54,8 +54,10 @@ type outcome struct {
 	Short bool
 }
 
-// inconclusive reports whether longer training might have raised the precision.
-func (o outcome) inconclusive() bool { return o.Short && o.Precision < 1 }
+// inconclusive reports whether longer training might have changed the precision.
+// A perfect one settles it, unless the leak stands out so little that luck and the
+// oracle's choice could have put it on top.
+func (o outcome) inconclusive() bool { return o.Short && (o.Precision < 1 || o.Z < 4) }
 
 func (p problem) judge(mask []float64) outcome {
 	return outcome{Mask: mask, Precision: localize.AveragePrecision(mask, p.truth), Z: localize.ZScore(mask, p.truth)}
