@@ -35,20 +35,34 @@ func uniformTraces(traces, samples int) *capture.Batch {
 // medianSeconds times run as the peers time themselves: the median of five, after one to warm up.
 // Memory goes back to the system between runs, so each pays for its own.
 func medianSeconds(run func()) float64 {
+	start := time.Now()
+	return medianBy(func() time.Duration { return time.Since(start) }, run)
+}
+
+func medianBy(clock func() time.Duration, run func()) float64 {
 	seconds := make([]float64, 6)
 	for i := range seconds {
 		debug.FreeOSMemory()
-		start := time.Now()
+		start := clock()
 		run()
-		seconds[i] = time.Since(start).Seconds()
+		seconds[i] = (clock() - start).Seconds()
 	}
 	slices.Sort(seconds[1:])
 	return seconds[3]
 }
 
+// byProcessTime runs a peer's script with the process's CPU time for its clock.
+const byProcessTime = `import runpy, sys, time
+time.perf_counter, sys.argv = time.process_time, sys.argv[1:]
+runpy.run_path(sys.argv[0], run_name="__main__")`
+
 // bestSNRPeer returns the fastest of NumPy, Numba and PyTorch, in samples a second.
-func bestSNRPeer(b *testing.B, targets int) (name string, rate float64) {
-	cmd := exec.CommandContext(b.Context(), testenv.PeerPython(b), testenv.Shared(b, "peers/peer_snr.py"), "--targets", fmt.Sprint(targets))
+func bestSNRPeer(b *testing.B, targets int, byCPU bool) (name string, rate float64) {
+	args := []string{testenv.Shared(b, "peers/peer_snr.py"), "--targets", fmt.Sprint(targets)}
+	if byCPU { // one thread, so that no time spent waiting for another counts against the peer
+		args = slices.Concat([]string{"-c", byProcessTime}, args, []string{"--threads", "1", "--repeats", "3"})
+	}
+	cmd := exec.CommandContext(b.Context(), testenv.PeerPython(b), args...)
 	cmd.Stderr = b.Output()
 	out, err := cmd.Output()
 	if err != nil {
@@ -73,26 +87,33 @@ func bestSNRPeer(b *testing.B, targets int) (name string, rate float64) {
 	return name, rate
 }
 
-// BenchmarkSNR times construction, accumulation and the final division, as the peers do.
+// BenchmarkSNR times construction, accumulation and the final division, as the peers
+// do: by the wall clock on two cores, and by CPU time, which other jobs disturb less.
 func BenchmarkSNR(b *testing.B) {
 	traces := uniformTraces(20_000, 5200)
-	for _, targets := range []int{1, 16} {
-		b.Run(fmt.Sprint(targets, "-byte"), func(b *testing.B) {
-			var labels []aes.Label
-			for position := range targets {
-				labels = append(labels, aes.SboxLabel(aes.Identity, position))
-			}
-			rate := float64(len(traces.Codes)) / medianSeconds(func() {
-				snr := stats.NewSNR(traces.Layout, labels)
-				snr.Add(traces)
-				snr.Curves(stats.BySize)
+	for _, clock := range []string{"wall", "cpu"} {
+		for _, targets := range []int{1, 16} {
+			b.Run(fmt.Sprintf("%s/%d-byte", clock, targets), func(b *testing.B) {
+				var labels []aes.Label
+				for position := range targets {
+					labels = append(labels, aes.SboxLabel(aes.Identity, position))
+				}
+				name, peer := bestSNRPeer(b, targets, clock == "cpu")
+				median := medianSeconds
+				if clock == "cpu" {
+					median = func(run func()) float64 { return medianBy(cpuTime, run) }
+				}
+				rate := float64(len(traces.Codes)) / median(func() {
+					snr := stats.NewSNR(traces.Layout, labels)
+					snr.Add(traces)
+					snr.Curves(stats.BySize)
+				})
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(rate/1e6, "Msamples/s")
+				b.ReportMetric(peer/1e6, name+"-Msamples/s")
+				b.ReportMetric(rate/peer, "x-peer")
 			})
-			name, peer := bestSNRPeer(b, targets)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(rate/1e6, "Msamples/s")
-			b.ReportMetric(peer/1e6, name+"-Msamples/s")
-			b.ReportMetric(rate/peer, "x-peer")
-		})
+		}
 	}
 }
 
