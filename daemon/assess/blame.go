@@ -16,7 +16,11 @@ const (
 	ByOnePixel = "onepixel"
 )
 
-// Tests lists them.
+// ByAdvMaskPairs marks a second-order leak, such as one share of a masked value. It is
+// listed but picks no site: nothing that we insert keeps two shares from being combined.
+const ByAdvMaskPairs = "advmask, second order"
+
+// Tests lists those that can pick a site.
 func Tests() []string { return []string{BySNR, ByTTest, ByAdvMask, ByOnePixel} }
 
 // evidence is a significant leak that starts at one sample of the aligned traces.

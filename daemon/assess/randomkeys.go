@@ -87,14 +87,18 @@ func (b *Build) Mask(ctx context.Context, raw capture.Set) (*result.Mask, error)
 		if r.Detected() {
 			mask.Detected++
 		}
-		power := make([]float64, len(r.Mask))
-		for _, leak := range r.Leaks {
-			power[leak.Sample] = snrOf(leak.Correlation)
-		}
-		samples := onsets(power, 0, b.perCycle())
-		leads := foremost(samples, func(t int) float64 { return power[t] })
-		for _, t := range samples {
-			b.secret = append(b.secret, evidence{test: ByAdvMask, sample: t, position: position, snr: power[t], foremost: leads(t)})
+		for order, test := range []string{ByAdvMask, ByAdvMaskPairs} {
+			power := make([]float64, len(r.Mask))
+			for _, leak := range r.Leaks {
+				if leak.Order == order+1 {
+					power[leak.Sample] = snrOf(leak.Correlation)
+				}
+			}
+			samples := onsets(power, 0, b.perCycle())
+			leads := foremost(samples, func(t int) float64 { return power[t] })
+			for _, t := range samples {
+				b.secret = append(b.secret, evidence{test: test, sample: t, position: position, snr: power[t], foremost: leads(t)})
+			}
 		}
 	}
 	curve := envelope(curves)

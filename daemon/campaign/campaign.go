@@ -191,6 +191,9 @@ func (c *Campaign) panel() []attack.Name {
 	if c.Firmware != nil && c.Firmware.masked() {
 		apt = append(apt, attack.SecondOrder)
 	}
+	if c.Firmware != nil && c.Firmware.delays(&c.Settings) && c.Settings.RebuildEvery == 0 && slices.Contains(c.Settings.Attackers, attack.Realign) {
+		apt = append(apt, attack.Oracle) // to show how well realigning worked
+	}
 	return distinct(c.Settings.Attackers, apt)
 }
 

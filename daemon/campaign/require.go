@@ -43,6 +43,9 @@ func (r Requirements) gain(v *result.Verdict) (string, bool) {
 	if v.Gain == nil {
 		return "not measured: no attacker broke the untouched firmware", false
 	}
+	if oracleCount(v) != nil {
+		return "not measured: the attackers failed to undo the delays, which a better one could", false
+	}
 	low := v.Low
 	if v.WholeKey != nil {
 		low = min(low, v.WholeKey.Low)

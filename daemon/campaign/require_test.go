@@ -20,6 +20,7 @@ func TestRequirementsTakeTheUnfavourableEndAndFailUnmeasured(t *testing.T) {
 		"wide interval":     {func(s *result.Summary) { s.Verdict.Low = 4.9 }, "min_gain"},
 		"weaker whole key":  {func(s *result.Summary) { s.Verdict.WholeKey = &attack.Factor{Ratio: 6, Low: 3} }, "min_gain"},
 		"baseline unbroken": {func(s *result.Summary) { s.Verdict.Gain = nil }, "min_gain"},
+		"failed realigning": {func(s *result.Summary) { s.Verdict.Attacks[1].Disclosure.MedianByte = new(9) }, "min_gain"},
 		"early whole key":   {func(s *result.Summary) { s.Verdict.Attacks[0].Floor.WholeKey = 99 }, "min_traces_to_disclosure"},
 		"foreign image":     {func(s *result.Summary) { s.Verdict.Overhead, s.Cycles[0].FlashBytes = 0, 0 }, "max_overhead max_flash_bytes"},
 		"second input":      {func(s *result.Summary) { s.Verdict.TTests[1].SecretPeak = 5.1 }, "tvla_clean"},

@@ -145,6 +145,7 @@ func (s Settings) Validate() error {
 		need("rebuild_every", s.RebuildEvery == 0 || s.Delivery == deliveryRAM, "would wear out the flash: set delivery: ram"),
 		need("rebuild_every", s.RebuildEvery == 0 || s.Defence == defence.Delay || s.Defence == defence.Random,
 			"applies to defence: delay and random only"),
+		need("ttest_traces", s.Defence != defence.Scrub || s.cycleCounts().ttest > 0, "cannot be 0 for defence: scrub, which works from the t-test"),
 		oneOf("attackers", attack.Names(), s.Attackers...),
 		need("attackers", slices.ContainsFunc(s.Attackers, func(n attack.Name) bool { return n != attack.Oracle }),
 			"must name an attacker other than the oracle"),

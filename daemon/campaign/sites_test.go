@@ -97,7 +97,7 @@ void cipher_encrypt(`,
 
 func checkScrub(t *testing.T, sets string) {
 	t.Helper()
-	s := finish(t, newJob(t, "firmware=aes-masked defence=scrub locate=ttest keep=statistics traces=40 verdict.traces=40 require.tvla_clean=yes "+sets))
+	s := finish(t, newJob(t, "firmware=aes-masked defence=scrub locate=all keep=statistics traces=40 verdict.traces=40 require.tvla_clean=yes "+sets))
 	t.Log(strings.Join(s.Verdict.Statement, "\n"))
 	if s.Cycles[0].TTest.Clean() || s.Missed() || s.Verdict.Overhead > 1.2 || len(s.Verdict.TTests) != 2 {
 		t.Errorf("cycle 0: %+v\nverdict: overhead %g, %+v", s.Cycles[0].TTest, s.Verdict.Overhead, s.Verdict.TTests)
@@ -108,5 +108,5 @@ func TestScrubCleansMaskedCode(t *testing.T) { checkScrub(t, "cycles=3 ttest_tra
 
 func TestScrubHoldsAtAMillionTraces(t *testing.T) {
 	testenv.Slow(t)
-	checkScrub(t, "cycles=5 ttest_traces=20000 verdict.ttest_traces=1e6")
+	checkScrub(t, "cycles=4 traces=2000 ttest_traces=20000 verdict.ttest_traces=1e6")
 }

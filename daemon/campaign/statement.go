@@ -28,6 +28,9 @@ func statement(s *result.Summary, v *result.Verdict) (lines []string) {
 			add(fmt.Sprintf("The %s gained less: %.1f times, against %s.", secret, lesser.Ratio, lesser.Attacker))
 		}
 	}
+	if oracle := oracleCount(v); oracle != nil {
+		add(fmt.Sprintf("Do not rely on that gain: an attacker who undoes the delays perfectly needs only %d traces, so it rests on our attackers' failing to.", *oracle))
+	}
 	if v.Cycle > 0 {
 		add(fmt.Sprintf("It costs %.2f times the CPU cycles and %d more bytes.", v.Overhead, v.ExtraBytes))
 	}
@@ -67,6 +70,18 @@ func headline(v *result.Verdict, plan string, traces int) string {
 			v.Cycle, plan, g.Attacker, g.Ratio, interval)
 	}
 	return fmt.Sprintf("Cycle %d (%s) makes the best attacker, %s, need %.1f times as many traces (%s).", v.Cycle, plan, g.Attacker, g.Ratio, interval)
+}
+
+// oracleCount returns the traces that the attacker who is told the delays needs, if every other needs over twice as many.
+func oracleCount(v *result.Verdict) *int {
+	i := slices.IndexFunc(v.Attacks, func(o attack.Outcome) bool { return o.Attacker == attack.Oracle })
+	if i < 0 || v.Gain == nil {
+		return nil
+	}
+	if oracle, best := v.Attacks[i].Disclosure.MedianByte, v.After.MedianByte; oracle != nil && (best == nil || *best > 2**oracle) {
+		return oracle
+	}
+	return nil
 }
 
 func ttestLine(tests []result.TTest) string {

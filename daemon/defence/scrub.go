@@ -71,5 +71,6 @@ func scrubLines(site noise.Site, cause firmware.Cause) (lines []string) {
 // scrubbedBetter reports whether a scrubbed cycle breaks more transitions than the best, and is seen to leak
 // less than the untouched firmware. The attackers cannot judge this: they rarely break masked code either way.
 func scrubbedBetter(cycle, best, untouched *result.Cycle) bool {
-	return cycle.FirmwareSHA256 != best.FirmwareSHA256 && len(cycle.Sites) >= len(best.Sites) && len(cycle.Leaks) < len(untouched.Leaks)
+	return cycle.FirmwareSHA256 != best.FirmwareSHA256 && len(cycle.Sites) >= len(best.Sites) &&
+		cycle.TTest != nil && cycle.TTest.SecretPeak < untouched.TTest.SecretPeak
 }
