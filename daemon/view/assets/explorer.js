@@ -103,7 +103,7 @@ class Explorer {
     const strip = (title, height, settings) => new Chart(strips, {title, height, axis: this.axis, wholeX: true,
       onPick: sample => this.pick(sample), describe: sample => this.describe(sample), ...settings});
     this.traces = strip("Latest traces, volts", 90);
-    this.snr = strip("SNR, realigned, largest over the key bytes", 120, {fromZero: true});
+    this.snr = strip("SNR, largest over the key bytes, known delays undone", 120, {fromZero: true});
     this.t = strip("t, fixed against random", 100);
     this.t2 = strip("Second-order t", 80);
     this.mask = strip("AdvMask", 70, {fromZero: true});
