@@ -101,7 +101,14 @@ func (c *Campaign) newBuild(ctx context.Context, cycle int) (*build, error) {
 		return nil, err
 	}
 	refusal := nothingToTry("no leak that the " + string(c.Settings.Defence) + " defence can work on was found, so nothing more was flashed")
-	for plan := range situation.Candidates() {
+	if cycle > 1 {
+		refusal = nothingToTry("the " + string(c.Settings.Defence) + " defence has no further build to try")
+	}
+	candidates, err := situation.Candidates(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for plan := range candidates {
 		c.enter(result.Build, plan.Description)
 		plan.Noise.Frozen = c.Settings.Freeze
 		b, err := c.link(ctx, plan)
@@ -122,7 +129,7 @@ func (c *Campaign) newBuild(ctx context.Context, cycle int) (*build, error) {
 func (c *Campaign) situation(ctx context.Context, cycle int) (*defence.Situation, error) {
 	s := &defence.Situation{
 		Kind: c.Settings.Defence, Cipher: c.Firmware.cipher, History: c.history,
-		Pool: c.Settings.Pool, MaxOverhead: c.Settings.MaxOverhead,
+		Pool: c.Settings.Pool, MaxOverhead: c.Settings.MaxOverhead, Yardstick: c.Firmware.yardstick, Frozen: c.Settings.Freeze,
 		Tests: c.Settings.tests(), Seed: c.seed().Derive("plan", cycle),
 	}
 	if c.Settings.RebuildEvery > 0 {
@@ -132,7 +139,7 @@ func (c *Campaign) situation(ctx context.Context, cycle int) (*defence.Situation
 	if s.Instructions, err = c.noiseInstructions(ctx); err != nil {
 		return nil, err
 	}
-	if c.Firmware.scrubs(&c.Settings) {
+	if c.Firmware.scrubs() {
 		if c.causes == nil {
 			c.enter(result.Locate, "following the shares in the emulator")
 			if c.causes, err = c.Firmware.untouched.image.Causes(c.seed().Derive("causes", 0)); err != nil {

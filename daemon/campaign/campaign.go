@@ -191,8 +191,11 @@ func (c *Campaign) panel() []attack.Name {
 	if c.Firmware != nil && c.Firmware.masked() {
 		apt = append(apt, attack.SecondOrder)
 	}
-	if c.Firmware != nil && c.Firmware.delays(&c.Settings) && c.Settings.RebuildEvery == 0 && slices.Contains(c.Settings.Attackers, attack.Realign) {
+	if c.Firmware != nil && c.Firmware.delays() && c.Settings.RebuildEvery == 0 && slices.Contains(c.Settings.Attackers, attack.Realign) {
 		apt = append(apt, attack.Oracle) // to show how well realigning worked
+	}
+	if c.Firmware != nil && c.Firmware.hides() {
+		apt = append(apt, attack.Slots)
 	}
 	return distinct(c.Settings.Attackers, apt)
 }

@@ -22,6 +22,8 @@ type Firmware struct {
 	untouched *build
 	// yardstick is the CPU cycles of a call built with no reserved register.
 	yardstick float64
+	// defence is the campaign's or, for auto, the strongest that the source allows.
+	defence defence.Kind
 }
 
 // build is an image, the plan that made it, and what checking it measured: nothing, if it is not ours.
@@ -85,10 +87,14 @@ func (f *Firmware) compile(ctx context.Context, s *Settings, tools firmware.Sett
 	if f.cipher, err = f.toolchain.Compile(ctx, source); err != nil {
 		return err
 	}
-	if s.Defence == defence.Shuffle || s.Defence == defence.Decoy {
-		if _, err := f.cipher.Hiding(ctx); err != nil {
-			return capture.BadInput(err)
-		}
+	switch f.defence = s.Defence; f.defence {
+	case defence.Auto:
+		f.defence, err = defence.Apt(ctx, f.cipher)
+	case defence.Shuffle, defence.Decoy:
+		_, err = f.cipher.Hiding(ctx)
+	}
+	if err != nil {
+		return err
 	}
 	image, err := f.cipher.Link(ctx, noise.Plan{})
 	if err != nil {
@@ -131,23 +137,24 @@ func (f *Firmware) overhead(b *build) float64 {
 func (f *Firmware) masked() bool { return f.cipher != nil && f.cipher.DrawsMasks() }
 
 // scrubs reports whether the campaign goes after transitions in masked code.
-func (f *Firmware) scrubs(s *Settings) bool { return s.Defence == defence.Scrub }
+func (f *Firmware) scrubs() bool { return f.defence == defence.Scrub }
 
-// delays reports whether the campaign may insert the noise paper's delays.
-func (f *Firmware) delays(s *Settings) bool {
-	return f.cipher != nil && (s.Defence == defence.Delay || s.Defence == defence.Random)
-}
+// hides reports whether the campaign may shuffle loops.
+func (f *Firmware) hides() bool { return f.defence == defence.Shuffle || f.defence == defence.Decoy }
+
+// delays reports whether the campaign rests on the noise paper's delays.
+func (f *Firmware) delays() bool { return f.defence == defence.Delay || f.defence == defence.Random }
 
 // wholeCall reports whether the cycles capture the whole call, as the verdict always does. Scrubbing must see every round.
 func (f *Firmware) wholeCall(s *Settings) bool {
-	return s.Window == windowCall || s.Window == windowAuto && f.scrubs(s)
+	return s.Window == windowCall || s.Window == windowAuto && f.scrubs()
 }
 
 // cycleCounts returns the sizes of each cycle's captures. One fixed input hides a quarter
 // of the transitions that leak, those that flip four bits, so scrubbing tests several.
 func (f *Firmware) cycleCounts(s *Settings) counts {
 	n := s.cycleCounts()
-	if f.scrubs(s) {
+	if f.scrubs() {
 		n.fixedInputs = 3
 	}
 	return n

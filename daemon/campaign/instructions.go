@@ -23,7 +23,7 @@ const tracesPerCandidate = 24
 func (c *Campaign) noiseInstructions(ctx context.Context) (chosen []string, err error) {
 	first, setup := &c.Summary.Cycles[0], &c.Summary.Setup
 	leak := slices.IndexFunc(first.Leaks, func(l result.Leak) bool { return c.Firmware.cipher.Sites[l.ID].Rewritable })
-	if c.Settings.Defence != defence.Random && c.Firmware.delays(&c.Settings) && setup.Instructions == nil && len(first.Bands) > 0 && leak >= 0 {
+	if c.Settings.Defence != defence.Random && c.Firmware.delays() && setup.Instructions == nil && len(first.Bands) > 0 && leak >= 0 {
 		setup.Instructions, err = c.profileInstructions(ctx, first.Leaks[leak].ID)
 		if err != nil && !errors.Is(err, firmware.ErrTooLarge) {
 			return nil, fmt.Errorf("profile instructions: %w", err)

@@ -199,7 +199,7 @@ func (c *Campaign) onePixel(ctx context.Context, m *measurement, set capture.Set
 	case len(c.Summary.Cycles) > 0:
 	case slices.Contains(c.Settings.Locate, assess.ByOnePixel):
 		positions = assess.EveryPosition()
-	case slices.Contains(c.Settings.Locate, locateAll) && c.Firmware.delays(&c.Settings):
+	case slices.Contains(c.Settings.Locate, locateAll) && c.Firmware.delays():
 		positions = []int{2}
 	}
 	c.enter(result.Locate, "one-pixel attack")

@@ -110,7 +110,7 @@ func Defaults() Settings {
 		Traces:      2000,
 		Window:      windowAuto,
 		MaxClipped:  0.01,
-		Defence:     defence.Delay,
+		Defence:     defence.Auto,
 		Locate:      []string{locateAll},
 		Pool:        32,
 		MaxOverhead: 3,

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/leakloop/leakloop/analysis/attack"
+	"github.com/leakloop/leakloop/daemon/defence"
 	"github.com/leakloop/leakloop/daemon/result"
 )
 
@@ -33,6 +34,9 @@ func statement(s *result.Summary, v *result.Verdict) (lines []string) {
 	}
 	if v.Cycle > 0 {
 		add(fmt.Sprintf("It costs %.2f times the CPU cycles and %d more bytes.", v.Overhead, v.ExtraBytes))
+	}
+	if line := limitLine(s, v); line != "" {
+		add(line)
 	}
 	if improving := namesWhere(v.Attacks, func(o attack.Outcome) bool { return o.Improving }); improving != "" {
 		add("Still improving with more profiling traces, so a more patient attacker would need fewer: " + improving + ".")
@@ -84,6 +88,23 @@ func oracleCount(v *result.Verdict) *int {
 	return nil
 }
 
+// limitLine says what would do more for unmasked code whose key still falls.
+func limitLine(s *result.Summary, v *result.Verdict) string {
+	if s.Setup.Defence != string(defence.Auto) || v.Cycle == 0 || v.Gain == nil || v.AtLeast {
+		return ""
+	}
+	tried := func(kinds ...defence.Kind) bool {
+		return slices.ContainsFunc(s.Cycles, func(c result.Cycle) bool { return slices.Contains(kinds, defence.Kind(c.Defence)) })
+	}
+	switch {
+	case tried(defence.Scrub):
+		return ""
+	case tried(defence.Shuffle, defence.Decoy):
+		return "The key still falls. Hiding dilutes a leak at best in proportion to its cost; only masking would do more."
+	}
+	return "The key still falls, and only delays were tried. Loops marked with LEAKLOOP_FOR, and the CPU cycles for it, would allow shuffling and decoys; beyond that, only masking would do more."
+}
+
 func ttestLine(tests []result.TTest) string {
 	if len(tests) == 0 {
 		return ""
@@ -125,6 +146,9 @@ func notAttacked(v *result.Verdict, chosen *build) []string {
 		"the key schedule and the loading of the key",
 		"attacks that join many intermediate values, such as belief propagation, and chosen plaintexts",
 		"electromagnetic probes, faults and the quality of the product's random numbers",
+	}
+	if len(chosen.plan.Noise.Hidden) > 0 {
+		list = append(list, "guesses at two or more key bytes at once: trying all 2^32 for each column against MixColumns needs far fewer traces")
 	}
 	if !chosen.ours() {
 		list = append(list, "whatever the image does outside its own trigger pulse")

@@ -2,6 +2,7 @@
 package defence
 
 import (
+	"context"
 	"iter"
 	"slices"
 
@@ -29,10 +30,12 @@ const (
 	Decoy Kind = "decoy"
 	// Scrub loads random data between the shares of masked code, where they would meet.
 	Scrub Kind = "scrub"
+	// Auto tries whichever of the others the source allows.
+	Auto Kind = "auto"
 )
 
 // Kinds lists the defences.
-func Kinds() []Kind { return []Kind{None, Delay, Random, Shuffle, Decoy, Scrub} }
+func Kinds() []Kind { return []Kind{None, Delay, Random, Shuffle, Decoy, Scrub, Auto} }
 
 // Plan is one build to try.
 type Plan struct {
@@ -65,8 +68,11 @@ type Situation struct {
 	// History starts with cycle 0.
 	History []Attempt
 
-	Pool        int
-	MaxOverhead float64
+	Pool int
+	// MaxOverhead times Yardstick is the most CPU cycles that a call may take.
+	MaxOverhead, Yardstick float64
+	// Frozen says that the builds will have their inserted randomness frozen.
+	Frozen bool
 	// Tests name the evidence that may pick sites.
 	Tests []string
 	// Instructions are what Delay inserts.
@@ -76,16 +82,19 @@ type Situation struct {
 
 // Candidates yields plans in order of preference; the first that fits the budgets gets built.
 // It yields none when the evidence calls for no change.
-func (s *Situation) Candidates() iter.Seq[Plan] {
+func (s *Situation) Candidates(ctx context.Context) (iter.Seq[Plan], error) {
 	switch s.Kind {
 	case Delay, Random:
-		return s.delays
+		return s.delays, nil
 	case Shuffle, Decoy:
-		return s.hidings
+		plans, err := s.nextHiding(ctx)
+		return slices.Values(plans), err
 	case Scrub:
-		return s.scrubs
+		return s.scrubs, nil
+	case Auto:
+		return s.auto(ctx)
 	default:
-		return func(func(Plan) bool) {}
+		return func(func(Plan) bool) {}, nil
 	}
 }
 

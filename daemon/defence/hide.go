@@ -1,26 +1,62 @@
 package defence
 
 import (
+	"context"
 	"fmt"
+	"slices"
 
 	"github.com/leakloop/leakloop/firmware/noise"
 )
 
-// hidings yields plans that run marked loops in random order, with as many decoy passes as may fit.
-// Each attempt hides one round further in from both ends.
-func (s *Situation) hidings(yield func(Plan) bool) {
-	depth := 1 + (len(s.History)-1)%3
-	for _, decoys := range []int{7, 5, 3, 2, 1, 0} {
-		if decoys > 0 && s.Kind == Shuffle {
-			continue
+// hiding is a way to spend CPU cycles on the source's marked loops.
+type hiding struct {
+	depth int // rounds from each end of the cipher
+	// share is the part of the spare CPU cycles that decoys may take; with 0 the loops are only shuffled.
+	share float64
+}
+
+// hidings lists what a defence tries, the most promising first: a key byte is cheapest to guess in the outer rounds.
+func hidings(kind Kind) []hiding {
+	switch kind {
+	case Shuffle:
+		return []hiding{{1, 0}, {2, 0}, {3, 0}, {4, 0}, {5, 0}}
+	case Decoy:
+		return []hiding{{1, 1}, {2, 1}, {1, 0.5}, {3, 1}, {1, 0.25}, {5, 1}}
+	}
+	return []hiding{{1, 1}, {1, 0}, {1, 0.5}, {2, 1}}
+}
+
+// nextHiding returns the first of hidings that has not been tried, or no plan. Without a leak there is none.
+func (s *Situation) nextHiding(ctx context.Context) ([]Plan, error) {
+	if len(s.leaks(s.History[0].Cycle)) == 0 {
+		return nil, nil
+	}
+	for _, h := range hidings(s.Kind) {
+		loops := noise.Hide(h.depth, 0)
+		if h.share > 0 {
+			var err error
+			if loops, err = s.Cipher.Hide(ctx, h.depth, s.Yardstick*(1+h.share*(s.MaxOverhead-1)), s.Frozen); err != nil {
+				return nil, err
+			}
 		}
-		plan := Plan{Kind: Decoy, Description: fmt.Sprintf("%d decoys, %d rounds deep", decoys, depth)}
-		if decoys == 0 {
-			plan = Plan{Kind: Shuffle, Description: fmt.Sprintf("shuffled, %d rounds deep", depth)}
-		}
-		plan.Noise.Hidden = noise.Hide(depth, decoys)
-		if !yield(plan) {
-			return
+		if loops != nil && !slices.ContainsFunc(s.History, func(a Attempt) bool { return slices.Equal(a.Plan.Noise.Hidden, loops) }) {
+			return []Plan{h.plan(loops)}, nil
 		}
 	}
+	return nil, nil
+}
+
+func (h hiding) plan(loops []noise.Loop) Plan {
+	where := fmt.Sprintf("the first and last %d rounds", h.depth)
+	switch h.depth {
+	case 1:
+		where = "the first and last round"
+	case 5:
+		where = "every round"
+	}
+	plan := Plan{Kind: Shuffle, Description: where + " shuffled", Noise: noise.Plan{Hidden: loops}}
+	if most := slices.MaxFunc(loops, func(a, b noise.Loop) int { return a.Decoys - b.Decoys }).Decoys; most > 0 {
+		plan.Kind, plan.Description = Decoy, fmt.Sprintf("%s shuffled, decoys up to %d to 1", where, most)
+	}
+	return plan
 }
