@@ -112,8 +112,8 @@ func (p *panel) slotModels(ctx context.Context, frames *framer, loops []loop) ([
 		data.standardize(keys)
 		best := candidate{score: screenScore}
 		for _, t := range targets {
-			// A byte target sees a column's bytes too, so a column target is chosen by what only it sees.
-			if score := t.screen(data, n); score > best.score || score > screenScore && t.passes() == 4 {
+			// A byte target sees a column's bytes too, so a column target wins if what only it sees comes close.
+			if score := t.screen(data, n); score > best.score || t.passes() == 4 && score > max(screenScore, best.score/4) {
 				best = candidate{newSlotModel(&slotData{loop: l}, t), max(score, best.score)}
 			}
 		}

@@ -1,6 +1,7 @@
 package attack
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -18,8 +19,10 @@ const (
 	// A pass of a loop takes this many frames. Whole rounds repeat too, but are longer.
 	shortestPass, longestPass = 4, 160
 	fewestPasses              = 4
-	// A slot is seen with the frames around it, whose noise it shares and into which it decays.
-	framesBefore, framesAfter = 3, 3
+	// A slot is seen after some frames of context, which tell of its noise and of what lingers into it.
+	contextFrames = 3
+	// The repetition shows a frame or two after a loop has begun.
+	framesBefore = contextFrames + 2
 	// pilotTraces give the mean trace, and the shape of a leak within a CPU cycle.
 	pilotTraces = 256
 )
@@ -28,6 +31,9 @@ const (
 type framer struct {
 	weights []float32 // of a cycle's samples
 	centre  []float32 // the mean of the pilot traces, by sample
+	// quiet are the frames that vary least. They give a trace's offset: one taken from leaking
+	// frames would carry a little of the leak into every slot, and a hundred slots add that up.
+	quiet []int
 }
 
 // newFramer weighs the samples of a cycle by their first principal component, and returns the mean trace in frames.
@@ -51,9 +57,20 @@ func newFramer(ctx context.Context, t *traces) (*framer, []float32, error) {
 	for phase := range cycle {
 		f.weights = append(f.weights, float32(vectors.At(phase, cycle-1)))
 	}
+	for i := range frames {
+		f.quiet = append(f.quiet, i)
+	}
+	spread := make([]float32, frames)
+	err = f.each(ctx, t, n, n, func() func(int, []float32) {
+		return func(_ int, row []float32) {
+			kernel.MulAdd(spread, row[framesBefore:][:frames], row[framesBefore:][:frames], spread)
+		}
+	})
+	slices.SortStableFunc(f.quiet, func(a, b int) int { return cmp.Compare(spread[a], spread[b]) })
+	f.quiet = f.quiet[:(frames+3)/4]
 	mean := make([]float32, frames)
 	f.reduce(mean, f.centre)
-	return f, mean, nil
+	return f, mean, err
 }
 
 func (f *framer) reduce(frames, samples []float32) {
@@ -72,7 +89,7 @@ func (f *framer) each(ctx context.Context, t *traces, n, run int, start func() f
 	centred, count := *t, len(f.centre)/len(f.weights)
 	centred.centre = f.centre
 	return parallel(ctx, (n+run-1)/run, func(i int) error {
-		row, padded := make([]float32, len(f.centre)), make([]float32, framesBefore+count+longestPass+framesAfter)
+		row, padded := make([]float32, len(f.centre)), make([]float32, framesBefore+count+longestPass)
 		frames, use := padded[framesBefore:][:count], start()
 		var b capture.Batch
 		for trace := i * run; trace < min(n, (i+1)*run); trace++ {
@@ -82,10 +99,10 @@ func (f *framer) each(ctx context.Context, t *traces, n, run int, start func() f
 			centred.centred(&b, 0, row)
 			f.reduce(frames, row)
 			var sum float64
-			for _, v := range frames {
-				sum += float64(v)
+			for _, i := range f.quiet {
+				sum += float64(frames[i])
 			}
-			for i, offset := 0, float32(sum/float64(count)); i < count; i++ {
+			for i, offset := 0, float32(sum/float64(len(f.quiet))); i < count; i++ {
 				frames[i] -= offset
 			}
 			use(trace, padded)
@@ -97,7 +114,7 @@ func (f *framer) each(ctx context.Context, t *traces, n, run int, start func() f
 // loop is a stretch of the traces in which the same instructions repeat. Each repetition is a slot.
 type loop struct{ first, period, slots int }
 
-func (l loop) width() int { return framesBefore + l.period + framesAfter }
+func (l loop) width() int { return contextFrames + l.period }
 
 // findLoops looks for stretches of the mean trace that repeat, the shortest periods first.
 func findLoops(mean []float32) (loops []loop) {

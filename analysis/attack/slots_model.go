@@ -22,9 +22,8 @@ type slotModel struct {
 	noise  *mat.Dense // covariance of the rest
 	// logPrior is by slot and pass. It stays flat under a fair shuffle, and finds the order of a loop that has one.
 	logPrior []float32
-	// gain is the mean log-likelihood ratio of a pass, in nats, before the last step.
-	gain     float64
-	complete bool // it has the address and the key
+	// gain is the mean log-likelihood ratio of a pass, in nats: what one trace tells of its data.
+	gain float64
 }
 
 const (
@@ -147,16 +146,37 @@ func squaredLength(v []float32) (sum float32) {
 // So the slots are first weighed by text and data alone, which no decoy shares. What else the
 // slots so chosen have in common is then the leak of the address and the key, and stays fixed.
 func (m *slotModel) trained(ctx context.Context, n int) *slotModel {
-	core := func(f slotFeature) bool { return f.varies() && !f.detail }
-	for _, chosen := range []func(slotFeature) bool{core, core, slotFeature.varies} {
-		if m = m.refitted(m.expect(n, m.target.in), chosen); ctx.Err() != nil {
-			return m
+	e := m.expect(n, m.target.in)
+	// A step that overshoots is halved, and then given up.
+	step := func(next *slotModel) {
+		for try := 0; try < 3 && ctx.Err() == nil; try++ {
+			if after := next.expect(n, m.target.in); after.gain > e.gain {
+				m, e = next, after
+				return
+			}
+			next.effect, next.noise = halfway(m.effect, next.effect), halfway(m.noise, next.noise)
 		}
 	}
-	m = m.completed(m.expect(n, m.target.in), m.expect(n, m.target.mislabelled(n)))
-	for step := 0; step < 2 && ctx.Err() == nil; step++ {
-		m = m.refitted(m.expect(n, m.target.in), slotFeature.varies)
+	core := func(f slotFeature) bool { return f.varies() && !f.detail }
+	step(m.refitted(e, core))
+	step(m.refitted(e, core))
+	step(m.refitted(e, slotFeature.varies))
+	if e.slotsKnown() {
+		step(m.refitted(e, func(slotFeature) bool { return true }).withNoise(e))
+	} else {
+		step(m.completed(e, m.expect(n, m.target.mislabelled(n))))
 	}
+	step(m.refitted(e, slotFeature.varies).withNoise(e))
+	trained := m.refitted(e, func(slotFeature) bool { return false }).withNoise(e)
+	trained.gain = e.gain / e.examples
+	return trained
+}
+
+func halfway(a, b *mat.Dense) *mat.Dense { return plus(a, 0.5, plus(b, -1, a)) }
+
+// withNoise gives m the noise that was measured, which is a plain EM step.
+func (m *slotModel) withNoise(e *expectations) *slotModel {
+	m.noise = mapSpectrum(widen(e.squares, 1/e.examples), func(v float64) float64 { return max(v, leastNoise) })
 	return m
 }
 
@@ -179,18 +199,14 @@ func shrunk(effect, variance float64, detail bool) float64 {
 // model that is the method of moments, and with every slot known it is least squares.
 func (m *slotModel) refitted(e *expectations, chosen func(slotFeature) bool) *slotModel {
 	next := *m
-	next.gain, next.effect = e.gain/e.examples, mat.DenseCopyOf(m.effect)
+	next.effect = mat.DenseCopyOf(m.effect)
 	for i, f := range m.target.features {
-		for d := 0; d < m.data.width() && chosen(f); d++ {
+		for d := contextFrames; d < m.data.width() && chosen(f); d++ {
 			effect := m.effect.At(i, d) + float64(e.cross.Data[i*e.cross.Cols+d])/e.purity
 			next.effect.Set(i, d, shrunk(effect, float64(e.crossSquares[i*e.cross.Cols+d])/(e.purity*e.purity), f.detail))
 		}
 	}
-	if m.complete {
-		next.noise = mapSpectrum(widen(e.squares, 1/e.examples), func(v float64) float64 { return max(v, leastNoise) })
-	} else {
-		next.noise = impliedNoise(next.effect)
-	}
+	next.noise = impliedNoise(next.effect)
 	next.logPrior = make([]float32, len(m.logPrior))
 	for i, w := range e.weights {
 		next.logPrior[i] = float32(math.Log((float64(w) + 1) / (e.examples/float64(m.target.passes()) + float64(m.data.slots))))
@@ -207,14 +223,10 @@ func impliedNoise(effect *mat.Dense) *mat.Dense {
 // completed adds the effects of the address and the key. Decoys have
 // those features too, so what counts is the excess over a control that was given the wrong texts.
 func (m *slotModel) completed(e, control *expectations) *slotModel {
-	m.complete = e.slotsKnown()
-	if m.complete {
-		return m.refitted(e, func(slotFeature) bool { return true })
-	}
 	next, width := m.refitted(e, slotFeature.varies), m.data.width()
 	excess := max(e.purity-e.examples/float64(m.data.slots), 1)
 	for i, f := range m.target.features {
-		for d := 0; d < width && !f.varies(); d++ {
+		for d := contextFrames; d < width && !f.varies(); d++ {
 			next.effect.Set(i, d, shrunk(float64(e.cross.Data[i*width+d]-control.cross.Data[i*width+d])/excess, 2/excess, f.detail))
 		}
 	}
@@ -233,7 +245,6 @@ func (m *slotModel) completed(e, control *expectations) *slotModel {
 		return max(v, 0.5)
 	}), root)
 	next.noise = mapSpectrum(corrected, func(v float64) float64 { return min(v, 1) })
-	next.complete = true
 	return next
 }
 
