@@ -35,7 +35,7 @@ func (p *panel) slots(ctx context.Context) ([]variant, error) {
 	if err != nil {
 		return nil, err
 	}
-	models, n, err := p.slotModels(ctx, frames, findLoops(mean))
+	models, n, err := p.slotModels(ctx, frames, frames.findLoops(mean))
 	if err != nil {
 		return nil, err
 	}

@@ -21,8 +21,6 @@ const (
 	fewestPasses              = 4
 	// A slot is seen after some frames of context, which tell of its noise and of what lingers into it.
 	contextFrames = 3
-	// The repetition shows a frame or two after a loop has begun.
-	framesBefore = contextFrames + 2
 	// pilotTraces give the mean trace, and the shape of a leak within a CPU cycle.
 	pilotTraces = 256
 )
@@ -33,7 +31,8 @@ type framer struct {
 	centre  []float32 // the mean of the pilot traces, by sample
 	// quiet are the frames that vary least. They give a trace's offset: one taken from leaking
 	// frames would carry a little of the leak into every slot, and a hundred slots add that up.
-	quiet []int
+	quiet  []int
+	spread []float32 // of each frame
 }
 
 // newFramer weighs the samples of a cycle by their first principal component, and returns the mean trace in frames.
@@ -61,9 +60,10 @@ func newFramer(ctx context.Context, t *traces) (*framer, []float32, error) {
 		f.quiet = append(f.quiet, i)
 	}
 	spread := make([]float32, frames)
+	f.spread = spread
 	err = f.each(ctx, t, n, n, func() func(int, []float32) {
 		return func(_ int, row []float32) {
-			kernel.MulAdd(spread, row[framesBefore:][:frames], row[framesBefore:][:frames], spread)
+			kernel.MulAdd(spread, row[contextFrames:][:frames], row[contextFrames:][:frames], spread)
 		}
 	})
 	slices.SortStableFunc(f.quiet, func(a, b int) int { return cmp.Compare(spread[a], spread[b]) })
@@ -89,8 +89,8 @@ func (f *framer) each(ctx context.Context, t *traces, n, run int, start func() f
 	centred, count := *t, len(f.centre)/len(f.weights)
 	centred.centre = f.centre
 	return parallel(ctx, (n+run-1)/run, func(i int) error {
-		row, padded := make([]float32, len(f.centre)), make([]float32, framesBefore+count+longestPass)
-		frames, use := padded[framesBefore:][:count], start()
+		row, padded := make([]float32, len(f.centre)), make([]float32, contextFrames+count+longestPass)
+		frames, use := padded[contextFrames:][:count], start()
 		var b capture.Batch
 		for trace := i * run; trace < min(n, (i+1)*run); trace++ {
 			if err := t.Read(trace, 1, &b); err != nil {
@@ -117,7 +117,7 @@ type loop struct{ first, period, slots int }
 func (l loop) width() int { return contextFrames + l.period }
 
 // findLoops looks for stretches of the mean trace that repeat, the shortest periods first.
-func findLoops(mean []float32) (loops []loop) {
+func (f *framer) findLoops(mean []float32) (loops []loop) {
 	var squares float64
 	for i := 1; i < len(mean); i++ {
 		squares += float64((mean[i] - mean[i-1]) * (mean[i] - mean[i-1]))
@@ -132,7 +132,7 @@ func findLoops(mean []float32) (loops []loop) {
 			}
 			// The first and the last pass each lack a few frames, so the count is rounded.
 			if slots := (i - first + period + period/2) / period; slots >= fewestPasses {
-				loops = append(loops, loop{first, period, slots})
+				loops = append(loops, f.cutAtBranch(loop{first, period, slots}))
 				for j := first; j < min(i+period, len(mean)); j++ {
 					taken[j] = true
 				}
@@ -141,6 +141,22 @@ func findLoops(mean []float32) (loops []loop) {
 		}
 	}
 	return loops
+}
+
+// cutAtBranch moves a loop's start, which the repetition gives only to within a few frames, to
+// just after the quietest of them. That is the branch, so each pass then lies within one slot.
+func (f *framer) cutAtBranch(l loop) loop {
+	best, least := l, float32(math.MaxFloat32)
+	for first := max(0, l.first-3); first <= l.first+2; first++ {
+		var sum float32
+		for slot := 1; slot < l.slots-1; slot++ {
+			sum += f.spread[first+slot*l.period-1]
+		}
+		if sum < least {
+			best.first, least = first, sum
+		}
+	}
+	return best
 }
 
 // slotData is one loop in the profiling traces. Its observations are whitened: over all

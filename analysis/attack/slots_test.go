@@ -108,7 +108,7 @@ func TestSlotsAttacksMixColumnsAndTheLastRound(t *testing.T) {
 		put(3, e.ciphertext[index])
 	})
 	for name, d := range map[string]device{"MixColumns": mixColumns, "last key addition": lastKeyAddition} {
-		if r := run(t, d.request(500, 1500, 2, Slots))[0]; r.median() > 250 {
+		if r := run(t, d.request(500, 1500, 2, Slots))[0]; r.median() > 250 || r.Guess != *testKey() {
 			t.Errorf("%s: %d traces", name, r.median())
 		}
 	}
@@ -131,4 +131,28 @@ func TestLogarithm(t *testing.T) {
 			t.Fatalf("ln %g = %g, not %g", x, want, got)
 		}
 	}
+}
+
+// ColumnEvidence returns what one trace tells, in nats, of the four key bytes of a column
+// together: the most that slots finds in any loop that it models a column at a time.
+func ColumnEvidence(t *testing.T, req Request) (most float64) {
+	t.Helper()
+	check := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	p, err := newPanel(t.Context(), req, []attacker{{profiled: true}})
+	check(err)
+	p.realignedProfile = p.profile
+	frames, mean, err := newFramer(t.Context(), p.profile)
+	check(err)
+	models, n, err := p.slotModels(t.Context(), frames, frames.findLoops(mean))
+	check(err)
+	for _, m := range models {
+		if m.target.passes() == 4 {
+			most = max(most, m.trained(t.Context(), n).gain)
+		}
+	}
+	return most
 }
