@@ -12,13 +12,14 @@ import (
 )
 
 // buildUpload builds a do-nothing cipher together with the files of a case.
-func buildUpload(t *testing.T, tools *Toolchain, files ...File) (*Image, error) {
+func buildUpload(t *testing.T, tools *Toolchain, files ...File) error {
 	const stub = ".syntax unified\n.global cipher_encrypt, cipher_set_key\n.thumb_func\ncipher_encrypt: bx lr\n.thumb_func\ncipher_set_key: bx lr\n"
 	c, err := tools.Compile(t.Context(), &Source{Name: "upload", Confined: true, Files: append(files, File{"stub.s", []byte(stub)})})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return c.Link(t.Context(), noise.Plan{})
+	_, err = c.Link(t.Context(), noise.Plan{})
+	return err
 }
 
 // Each case names a file outside the upload. The outcome must be the same, word for word, whether or not the file exists.
@@ -55,11 +56,11 @@ func TestUploadsLearnNothingOfTheHost(t *testing.T) {
 			{test.name, []byte(strings.ReplaceAll(test.text, "FILE", outside) + "\n")},
 			{"sub/b.txt", []byte(`#include "` + outside + `"`)},
 		}
-		_, absent := buildUpload(t, tools, files...)
+		absent := buildUpload(t, tools, files...)
 		if err := os.WriteFile(outside, []byte("\tprivate words\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		_, present := buildUpload(t, tools, files...)
+		present := buildUpload(t, tools, files...)
 		if !errors.Is(present, capture.ErrInput) || absent == nil || present.Error() != absent.Error() || strings.Contains(present.Error(), "leakloop-build") {
 			t.Errorf("%s\nwith the file: %v\nwithout: %v", test.text, present, absent)
 		}
@@ -82,7 +83,7 @@ func TestUploadsHaveLimits(t *testing.T) {
 		{"a.s", ".data\n.space 100000000", "as failed"},
 		{"a.s", ".rept 2\nnop", "has no .endr"},
 	} {
-		if _, err := buildUpload(t, tools, File{test.name, []byte(test.text)}); !errors.Is(err, capture.ErrInput) || !strings.Contains(err.Error(), test.want) {
+		if err := buildUpload(t, tools, File{test.name, []byte(test.text)}); !errors.Is(err, capture.ErrInput) || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%s %q: got %.200v, want %q", test.name, test.text, err, test.want)
 		}
 	}

@@ -144,7 +144,7 @@ func TestMissingToolchainNamesThePackage(t *testing.T) {
 
 func TestLocalSettingsReachTheCompiler(t *testing.T) {
 	settings := Defaults()
-	settings.Optimize, settings.Defines, settings.CFlags = "2", []string{"TEN=10"}, []string{"-DONE=1", "-flto", "-g3", "-funwind-tables"}
+	settings.Optimize, settings.Defines, settings.CFlags = "2", []string{"TEN=10"}, []string{"-DONE=1", "-flto", "-g3", "-funwind-tables", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16", "-mgeneral-regs-only"}
 	settings.Includes = []string{"testdata/awkward/include"}
 	source := variant(t, "#include <string.h>", "#include <string.h>\n#define sbox theirs\n#include <awkward.h>\n#undef sbox\n_Static_assert(TEN + ONE == 11, \"\");")
 	c := must(must(NewToolchain(t.Context(), settings, Target{}))(t).Compile(t.Context(), source))(t)

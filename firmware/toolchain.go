@@ -146,7 +146,7 @@ func (w *workspace) run(ctx context.Context, folder, tool string, args ...string
 		return fmt.Errorf("run %s: %w", tool, err)
 	}
 	hide := strings.NewReplacer(w.dir+"/", "", w.headers, "<compiler>", w.libgcc, "libgcc.a")
-	return capture.BadInput(fmt.Errorf("%s failed (%v):\n%s", tool, exit, hide.Replace(string(bytes.TrimSpace(words)))))
+	return capture.BadInput(fmt.Errorf("%s failed (%w):\n%s", tool, exit, hide.Replace(string(bytes.TrimSpace(words)))))
 }
 
 // head keeps the start of a tool's messages.

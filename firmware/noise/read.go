@@ -187,9 +187,10 @@ func read(f File, include Include) ([]statement, error) {
 		return nil, err
 	}
 	// Line and unwinding tables would not hold for the copies. The writer makes a line table of its own.
+	// A file that asks for a lesser core would refuse the inserted instructions.
 	statements = slices.DeleteFunc(statements, func(s statement) bool {
 		return s.kind == isDirective && (strings.HasPrefix(s.op, ".cfi_") ||
-			strings.Contains(" .loc .file .fnstart .fnend .cantunwind .save .vsave .pad .setfp .movsp ", " "+s.op+" "))
+			strings.Contains(" .cpu .arch .loc .file .fnstart .fnend .cantunwind .save .vsave .pad .setfp .movsp ", " "+s.op+" "))
 	})
 	if end := slices.IndexFunc(statements, func(s statement) bool { return s.op == ".end" && s.kind == isDirective }); end >= 0 {
 		statements = statements[:end]

@@ -5,6 +5,9 @@
 #ifndef LEAKLOOP_HIDING_H
 #define LEAKLOOP_HIDING_H
 
+/* The cipher's own choice of warnings must not stop its build here. */
+#pragma GCC system_header
+
 /* By step and round: the real state plus its decoys, or 0 for a loop that runs in order. */
 extern const uint8_t leakloop_states[4][11];
 /* The most of those, then the place of each state in its array, the real one first. */
