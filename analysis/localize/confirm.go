@@ -67,10 +67,11 @@ func newTest(label aes.Label, f *features, train examples, sums *classSums, scor
 	bar, even := chance(len(inputs)), stat.Mean(scores, nil)
 	for rank, j := range inputs {
 		profile, handicap := sums.profile(j, trend), math.Log1p(float64(rank))
-		// A sample that only explains a first-order leak's noise or timing also has a
-		// telling product with it. That is no leak of its own, unless the mask says so.
+		// A sample that only explains a leak's noise or timing also has a telling
+		// product with it. That is no leak of its own, unless the mask says so.
 		partner := inputs[pairs[rank].partner]
-		paired := pairs[rank].z > bar && (scores[j] > even || sums.effect(partner, trend).z < 3)
+		assists := scores[j] <= even && (scores[partner] > even || sums.effect(partner, trend).z >= 3)
+		paired := pairs[rank].z > bar && !assists
 		for sample, end := f.run(j); sample < end; sample++ {
 			t.columns = append(t.columns, column{sample, -1, handicap, profile})
 			if paired {
