@@ -17,6 +17,7 @@ func TestAutoTriesWhatTheSourceAllows(t *testing.T) {
 	table := filepath.Join(testenv.Root(t), "examples", "table-aes")
 	for sets, want := range map[string][]string{
 		"cycles=3 traces=60":                                {"none", "decoy", "shuffle"},
+		"freeze_randomness=true traces=60":                  {"none", "decoy"},
 		"max_overhead=1.25":                                 {"none", "delay"},
 		"bench.sim.data_power=false traces=60":              {"none"},
 		"firmware=" + table + " verdict.traces=60":          {"none", "delay"},

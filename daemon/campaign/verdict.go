@@ -44,7 +44,7 @@ func (c *Campaign) conclude(ctx context.Context) error {
 	if err := c.flash(ctx, b); err != nil {
 		return err
 	}
-	if b.ours() && index > 0 {
+	if b.ours() && index > 0 && !b.plan.Noise.Frozen { // a frozen build is a control, never to be shipped
 		if err := b.image.WriteHardened(ctx, c.Folder.HardenedDir()); err != nil {
 			return err
 		}
