@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/leakloop/leakloop/analysis/align"
 	"github.com/leakloop/leakloop/analysis/kernel"
 )
 
@@ -27,11 +28,27 @@ const (
 // slots attacks code that shuffles its loops and mixes in decoy passes. It finds the loops in
 // the mean trace, learns from the profiling set how the real pass of each byte or column looks
 // (by its address, its text, its key and its data), and weighs every slot by that.
+//
+// It tries the traces as they are and realigned, since an alignment can also slip by a slot.
 func (p *panel) slots(ctx context.Context) ([]variant, error) {
 	if err := p.align(ctx); err != nil {
 		return nil, err
 	}
-	frames, mean, err := newFramer(ctx, p.realignedProfile)
+	variants, err := (&slotAttack{p.attack, p.profile, p.positions}).variants(ctx)
+	if err != nil || p.alignment == align.None {
+		return variants, err
+	}
+	realigned, err := (&slotAttack{p.realigned, p.realignedProfile, p.positions}).variants(ctx)
+	return append(variants, p.noteAlignment(realigned)...), err
+}
+
+type slotAttack struct {
+	attack, profile *traces
+	positions       []int
+}
+
+func (p *slotAttack) variants(ctx context.Context) ([]variant, error) {
+	frames, mean, err := newFramer(ctx, p.profile)
 	if err != nil {
 		return nil, err
 	}
@@ -57,11 +74,11 @@ func (p *panel) slots(ctx context.Context) ([]variant, error) {
 			variants = append(variants, v)
 		}
 	}
-	return p.noteAlignment(variants), nil
+	return variants, nil
 }
 
 // slotModels returns an empty model for each loop that leaks, and how many profiling traces they have.
-func (p *panel) slotModels(ctx context.Context, frames *framer, loops []loop) ([]*slotModel, int, error) {
+func (p *slotAttack) slotModels(ctx context.Context, frames *framer, loops []loop) ([]*slotModel, int, error) {
 	var targets []*slotTarget
 	for _, lastRound := range p.attack.ends() {
 		targets = append(targets, byteTarget(lastRound))
@@ -69,7 +86,7 @@ func (p *panel) slotModels(ctx context.Context, frames *framer, loops []loop) ([
 			targets = append(targets, columnTarget())
 		}
 	}
-	profile, traceBytes := p.realignedProfile, 0
+	profile, traceBytes := p.profile, 0
 	for _, t := range targets {
 		traceBytes += 4 * len(t.features) * t.passes()
 	}
@@ -173,7 +190,7 @@ func gatherSlots(ctx context.Context, frames *framer, profile *traces, models []
 }
 
 // slotVariants trains the models of one end of the cipher, and weighs the attack set with them.
-func (p *panel) slotVariants(ctx context.Context, frames *framer, models []*slotModel, lastRound bool, profiling int) ([]variant, error) {
+func (p *slotAttack) slotVariants(ctx context.Context, frames *framer, models []*slotModel, lastRound bool, profiling int) ([]variant, error) {
 	weighers, slots := make([]loopWeighers, len(models)), 0
 	err := parallel(ctx, len(models), func(i int) error {
 		m := models[i].trained(ctx, profiling)
@@ -223,7 +240,7 @@ func (e *slotEvidence) tableOf(trace int) int {
 	return min(trace, ownTables) + max(0, trace-ownTables)/e.share
 }
 
-func (p *panel) weighSlots(ctx context.Context, frames *framer, weighers []loopWeighers, lastRound bool) (*slotEvidence, error) {
+func (p *slotAttack) weighSlots(ctx context.Context, frames *framer, weighers []loopWeighers, lastRound bool) (*slotEvidence, error) {
 	e, text := &slotEvidence{traces: p.attack.Len(), share: 1}, p.attack.text(lastRound)
 	for e.traces > ownTables+e.share*ownTables {
 		e.share *= 2 // so that no table spans two runs
@@ -238,7 +255,7 @@ func (p *panel) weighSlots(ctx context.Context, frames *framer, weighers []loopW
 	for _, position := range p.positions {
 		wanted[position], even[position] = true, table(slices.Repeat([]float32{1}, 256))
 	}
-	return e, frames.each(ctx, p.realigned, e.traces, max(shortRun, e.share), func() func(int, []float32) {
+	return e, frames.each(ctx, p.attack, e.traces, max(shortRun, e.share), func() func(int, []float32) {
 		var scratch weighing
 		var raw, whitened []float32
 		return func(trace int, row []float32) {

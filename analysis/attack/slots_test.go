@@ -144,10 +144,9 @@ func ColumnEvidence(t *testing.T, req Request) (most float64) {
 	}
 	p, err := newPanel(t.Context(), req, []attacker{{profiled: true}})
 	check(err)
-	p.realignedProfile = p.profile
 	frames, mean, err := newFramer(t.Context(), p.profile)
 	check(err)
-	models, n, err := p.slotModels(t.Context(), frames, frames.findLoops(mean))
+	models, n, err := (&slotAttack{p.attack, p.profile, p.positions}).slotModels(t.Context(), frames, frames.findLoops(mean))
 	check(err)
 	for _, m := range models {
 		if m.target.passes() == 4 {
