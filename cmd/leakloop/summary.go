@@ -68,9 +68,10 @@ func printLeaks(w io.Writer, leaks []result.Leak) {
 	}
 	fmt.Fprintf(w, "\n%d instructions of the untouched firmware leak the key. The leakiest:\n", len(leaks))
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "  SNR\t|t|\tkey bytes\tsource\tfunction\tinstruction")
+	fmt.Fprintln(table, "  SNR\t|t|\tsource\tfunction\tinstruction\tevidence")
 	for _, leak := range leaks[:min(shown, len(leaks))] {
-		fmt.Fprintf(table, "  %.2f\t%.0f\t%d\t%s:%d\t%s\t%s\n", leak.SNR, leak.T, len(leak.Bytes), leak.File, leak.Line, leak.Function, leak.Instruction)
+		fmt.Fprintf(table, "  %.2f\t%.0f\t%s:%d\t%s\t%s\t%s\n",
+			leak.SNR, leak.T, leak.File, leak.Line, leak.Function, leak.Instruction, strings.Join(leak.Evidence, " "))
 	}
 	_ = table.Flush()
 }
@@ -78,7 +79,7 @@ func printLeaks(w io.Writer, leaks []result.Leak) {
 func printCycles(w io.Writer, cycles []result.Cycle) {
 	fmt.Fprintln(w, "\nEach cycle, with the traces that each attacker needs for the median key byte:")
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, "  cycle\timage\tcost\ttraces\tSNR\t|t|")
+	fmt.Fprint(table, "  cycle\timage\tcost\ttraces\traw SNR\t|t|")
 	for _, outcome := range cycles[0].Attacks {
 		fmt.Fprintf(table, "\t%s", outcome.Attacker)
 	}
@@ -104,6 +105,7 @@ func printCycles(w io.Writer, cycles []result.Cycle) {
 		fmt.Fprintf(table, "\t%s\n", plan)
 	}
 	_ = table.Flush()
+	fmt.Fprintln(w, "  A falling SNR proves nothing: a build is only as good as the best attacker finds it.")
 }
 
 func peakSNR(snr *result.SNR) float64 { return slices.Max(snr.Peak[:]) }

@@ -18,7 +18,7 @@ const (
 
 // ByAdvMaskPairs marks a second-order leak, such as one share of a masked value. It is
 // listed but picks no site: nothing that we insert keeps two shares from being combined.
-const ByAdvMaskPairs = "advmask, second order"
+const ByAdvMaskPairs = "advmask-pairs"
 
 // Tests lists those that can pick a site.
 func Tests() []string { return []string{BySNR, ByTTest, ByAdvMask, ByOnePixel} }
@@ -33,7 +33,13 @@ type evidence struct {
 	foremost bool
 }
 
+// compare puts every first-order leak above every second-order one, and otherwise goes by strength.
 func (e evidence) compare(other evidence) int {
+	if pair, otherPair := e.test == ByAdvMaskPairs, other.test == ByAdvMaskPairs; pair && !otherPair {
+		return -1
+	} else if otherPair && !pair {
+		return 1
+	}
 	return cmp.Or(cmp.Compare(e.snr, other.snr), cmp.Compare(e.t, other.t))
 }
 
