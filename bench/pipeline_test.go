@@ -56,7 +56,9 @@ func pipelineRate(b *testing.B) float64 {
 	}()
 	defer func() {
 		cancel()
-		<-ended
+		if err := <-ended; err == nil {
+			b.Error("the campaign ended by itself")
+		}
 	}()
 	await := func(capturing bool) time.Time {
 		for (job.Board.Live().Total == pipelineTraces) != capturing {

@@ -166,5 +166,9 @@ func BenchmarkClockRecovery(b *testing.B) {
 	}
 	var out capture.Batch
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(traces.Len())/medianSeconds(func() { clock.Resample(traces, &out) }), "traces/s")
+	b.ReportMetric(float64(traces.Len())/medianSeconds(func() {
+		if err := clock.View(traces).Read(0, traces.Len(), &out); err != nil {
+			b.Fatal(err)
+		}
+	}), "traces/s")
 }

@@ -226,7 +226,7 @@ func (job *Job) establish(c *campaign.Campaign) error {
 		*summary = result.Summary{
 			Format: result.Format, ID: cmp.Or(job.ID, filepath.Base(dir)), Name: c.Settings.Name, Started: c.Clock.Now(),
 			Bench: job.Settings.Bench.Kind, Planned: c.Settings.Cycles, Cycles: []result.Cycle{},
-			Setup: result.Setup{Version: job.Version, Defence: string(c.Settings.Defence), Seed: *c.Settings.Seed},
+			Setup: result.Setup{Version: job.Version, Firmware: filepath.Base(c.Settings.Firmware), Defence: string(c.Settings.Defence), Seed: *c.Settings.Seed},
 		}
 	}
 	summary.State, summary.Cause, summary.Finished = result.Running, "", time.Time{}

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/leakloop/leakloop/capture/tracefile"
 	"github.com/leakloop/leakloop/daemon/api"
 	"github.com/leakloop/leakloop/daemon/campaign"
 	"github.com/leakloop/leakloop/daemon/result"
@@ -169,7 +170,7 @@ func (q *queue) add(staged string, o order, s result.Summary) (*item, error) {
 	if err := os.Rename(staged, string(it.folder)); err != nil {
 		return nil, err
 	}
-	err := syncPath(q.dir)
+	err := tracefile.Sync(q.dir)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.items = append(q.items, it)
@@ -217,7 +218,7 @@ func (q *queue) record(it *item, wanted result.State) (left chan struct{}, err e
 	}
 	if o := it.order; o.Wanted != wanted {
 		o.Wanted = wanted
-		if err := errors.Join(result.WriteJSON(orderPath(string(it.folder)), &o), syncPath(string(it.folder))); err != nil {
+		if err := errors.Join(result.WriteJSON(orderPath(string(it.folder)), &o), tracefile.Sync(string(it.folder))); err != nil {
 			return nil, err
 		}
 		it.order = o

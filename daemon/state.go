@@ -14,6 +14,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/capture/tracefile"
 	"github.com/leakloop/leakloop/daemon/api"
 )
 
@@ -97,21 +98,12 @@ func (s *stateFolder) Close() error {
 	return errors.Join(os.RemoveAll(filepath.Join(s.dir, api.URLFile)), s.lock.Close())
 }
 
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
-}
-
 func syncTree(dir string) error {
 	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		return syncPath(path)
+		return tracefile.Sync(path)
 	})
 }
 

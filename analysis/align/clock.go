@@ -157,21 +157,12 @@ func (c *Clock) calibrate(traces [][]float32) error {
 // Rate returns the true number of the scope's samples in a CPU cycle, as the mean over the pilot.
 func (c *Clock) Rate() float64 { return c.rate }
 
-// Layout describes resampled traces. They have as many CPU cycles as the window holds at the stated rate.
-func (c *Clock) Layout() capture.Layout { return c.out }
-
 // View returns set, resampled as it is read. Its traces must be shaped like the pilot's.
+// They get as many CPU cycles as the window holds at the stated rate.
 func (c *Clock) View(set capture.Set) capture.Set {
 	layout := set.Shape()
 	layout.Samples, layout.SamplesPerCycle, layout.Interval = c.out.Samples, c.out.SamplesPerCycle, c.out.Interval
 	return capture.Transform(set, layout, c.apply)
-}
-
-// Resample resets out and fills it with the traces of in, labels included, using every core.
-func (c *Clock) Resample(in, out *capture.Batch) {
-	out.Reset(c.View(in).Shape(), in.Len())
-	out.PutLabels(0, in)
-	c.apply(in, out)
 }
 
 func (c *Clock) apply(in, out *capture.Batch) {

@@ -64,7 +64,7 @@ func TestClockPutsEveryLeakInItsCycle(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := clock.Layout(); got.Samples != 4*768 || got.SamplesPerCycle != 4 || align.FreeRunning(got) || !align.FreeRunning(raw.Layout) {
+	if got := clock.View(raw).Shape(); got.Samples != 4*768 || got.SamplesPerCycle != 4 || align.FreeRunning(got) || !align.FreeRunning(raw.Layout) {
 		t.Errorf("layout %+v", got)
 	}
 	if want := 2999 / (unsteady(30, 2999) - unsteady(30, 0)); math.Abs(clock.Rate()/want-1) > 1e-3 {
@@ -78,7 +78,7 @@ func TestClockPutsEveryLeakInItsCycle(t *testing.T) {
 		}
 	}
 	var live, viewed capture.Batch
-	clock.Resample(raw.Slice(7, 12), &live)
+	resample(t, clock, raw.Slice(7, 12), &live)
 	if err := clock.View(raw).Read(7, 5, &viewed); err != nil || !slices.Equal(live.Codes, viewed.Codes) || live.Plaintext[0] != raw.Plaintext[7] {
 		t.Errorf("a live batch differs from the view (%v)", err)
 	}
@@ -110,12 +110,19 @@ func TestClockSurvivesTracesWithoutOne(t *testing.T) {
 		t.Fatal(err)
 	}
 	var before, after capture.Batch
-	clock.Resample(b, &before)
+	resample(t, clock, b, &before)
 	for i := range 8 * b.Samples {
 		b.Codes[i] = int16(r.Uint32()) * int16(i/b.Samples%2)
 	}
-	clock.Resample(b, &after)
+	resample(t, clock, b, &after)
 	if !slices.Equal(before.Trace(8), after.Trace(8)) {
 		t.Error("broken traces changed a good one")
+	}
+}
+
+func resample(t *testing.T, clock *align.Clock, in, out *capture.Batch) {
+	t.Helper()
+	if err := clock.View(in).Read(0, in.Len(), out); err != nil {
+		t.Fatal(err)
 	}
 }

@@ -110,7 +110,7 @@ func checkReplace(path string, folder, force bool) error {
 // replace moves a finished file or folder to path in one step.
 func replace(built, path string, force bool) (err error) {
 	if !isFolder(built) {
-		if err := errors.Join(os.Chmod(built, fileMode), syncPath(built)); err != nil {
+		if err := errors.Join(os.Chmod(built, fileMode), Sync(built)); err != nil {
 			return err
 		}
 	}
@@ -122,7 +122,7 @@ func replace(built, path string, force bool) (err error) {
 	default:
 		err = os.ErrExist // it appeared meanwhile
 	}
-	return errors.Join(err, syncPath(filepath.Dir(path)))
+	return errors.Join(err, Sync(filepath.Dir(path)))
 }
 
 type converter struct {

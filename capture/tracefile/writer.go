@@ -236,14 +236,14 @@ func (w *Writer) land(tally *capture.Tally) error {
 	}
 	// With everything written before the first sync, a journal commits once for all of them.
 	for _, path := range paths {
-		if err := syncPath(path); err != nil {
+		if err := Sync(path); err != nil {
 			return err
 		}
 	}
 	if err := syscall.Rename(w.staging, w.dir); err != nil { // unlike os.Rename, it replaces an empty folder
 		return err
 	}
-	return syncPath(filepath.Dir(w.dir))
+	return Sync(filepath.Dir(w.dir))
 }
 
 // Discard drops what has not been committed.
@@ -254,7 +254,8 @@ func (w *Writer) Discard() {
 	os.RemoveAll(w.staging)
 }
 
-func syncPath(path string) error {
+// Sync makes a file, or a folder's list of names, outlast a power cut.
+func Sync(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -275,7 +276,7 @@ func MakeFolder(dir string) error {
 	if err := os.MkdirAll(dir, folderMode); err != nil {
 		return err
 	}
-	return syncPath(parent)
+	return Sync(parent)
 }
 
 // WriteSet writes all of set as a SET folder at dir, which must be absent or empty.

@@ -30,7 +30,7 @@ func main() {
 // console is where a command's words go: results to stdout, progress to stderr.
 type console struct {
 	stdout, stderr io.Writer
-	json           bool
+	json, emitted  bool
 }
 
 // emit writes a command's result: value under --json, otherwise whatever text writes.
@@ -39,6 +39,7 @@ func emit[T any](c *console, value T, text func(w io.Writer)) error {
 		text(c.stdout)
 		return nil
 	}
+	c.emitted = true
 	encoder := json.NewEncoder(c.stdout)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
@@ -46,7 +47,8 @@ func emit[T any](c *console, value T, text func(w io.Writer)) error {
 
 // execute runs one command line and returns its exit status.
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	root := rootCommand(&console{stdout: stdout, stderr: stderr})
+	c := &console{stdout: stdout, stderr: stderr}
+	root := rootCommand(c)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -62,6 +64,11 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 0
 	}
 	fmt.Fprintln(stderr, "leakloop:", err)
+	if !c.emitted {
+		_ = emit(c, struct {
+			Error string `json:"error"`
+		}{err.Error()}, func(io.Writer) {})
+	}
 	switch {
 	case !started:
 		fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())

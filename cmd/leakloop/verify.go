@@ -25,7 +25,7 @@ func verifyCommand(c *console) *cobra.Command {
 				}
 				fmt.Fprintf(w, "Checked %d traces in %d segments, %d ciphertexts and %d firmware images.\n", r.Traces, r.Segments, r.Ciphertexts, r.Images)
 				if r.Dropped > 0 {
-					fmt.Fprintf(w, "%d more traces were removed on purpose, by keep:.\n", r.Dropped)
+					fmt.Fprintf(w, "%d more traces were not kept, on purpose.\n", r.Dropped)
 				}
 				if r.Intact {
 					fmt.Fprintln(w, "All intact.")

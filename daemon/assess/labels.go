@@ -39,13 +39,19 @@ func secretLabels() []aes.Label {
 	})...)
 }
 
-// ciphertextLabels cover code that handles the ciphertext by the byte, and code that does by the word.
-func ciphertextLabels() []aes.Label {
-	labels := byWeight(func(b *capture.Batch, i, position int) byte { return b.Ciphertext[i][position] })
+// publicLabels are the plaintext's and then as many of the ciphertext's.
+func publicLabels() []aes.Label {
+	return append(textLabels(func(b *capture.Batch, i int) *capture.Block { return &b.Plaintext[i] }),
+		textLabels(func(b *capture.Batch, i int) *capture.Block { return &b.Ciphertext[i] })...)
+}
+
+// textLabels cover code that handles a block by the byte, and code that does by the word.
+func textLabels(text func(b *capture.Batch, i int) *capture.Block) []aes.Label {
+	labels := byWeight(func(b *capture.Batch, i, position int) byte { return text(b, i)[position] })
 	for word := range 4 {
 		labels = append(labels, aes.Label{Classes: 9, Of: func(b *capture.Batch, i int) byte {
 			// Weights far from 16 are rare, so the ends are pooled.
-			weight := bits.OnesCount32(binary.LittleEndian.Uint32(b.Ciphertext[i][4*word:]))
+			weight := bits.OnesCount32(binary.LittleEndian.Uint32(text(b, i)[4*word:]))
 			return byte(min(max(weight, 12), 20) - 12)
 		}})
 	}

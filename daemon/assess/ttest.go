@@ -18,14 +18,14 @@ const (
 // TTest is a fixed-against-random test that tells leaks of the key from the handling of public data.
 //
 // A control capture repeats the test with the same fixed plaintext under random keys, where
-// nothing inside the cipher is fixed. Where the control fails, the plaintext is handled: there
+// nothing inside the cipher is fixed. Where it fails or follows its plaintexts, those are handled: there
 // the secret part is what is left of the difference of means once the control's is subtracted.
 // Where the control's samples follow its ciphertexts, those are handled. No capture can hold
 // the ciphertext still under random keys, so those samples count as public outright.
 type TTest struct {
 	build         *Build
 	test, control *stats.TTest
-	ciphertext    *stats.SNR
+	public        *stats.SNR
 	moments       *stats.Moments // of the control
 	growth        []result.TPoint
 	scratch       capture.Batch
@@ -40,7 +40,7 @@ func ControlTraces(n int) int { return max(min(n, 2000), n/10) }
 func (b *Build) NewTTest() *TTest {
 	return &TTest{
 		build: b, test: stats.NewTTest(b.aligned), control: stats.NewTTest(b.aligned),
-		ciphertext: stats.NewSNR(b.aligned, ciphertextLabels()), moments: stats.NewMoments(b.aligned),
+		public: stats.NewSNR(b.aligned, publicLabels()), moments: stats.NewMoments(b.aligned),
 	}
 }
 
@@ -60,7 +60,7 @@ func (t *TTest) Add(raw *capture.Batch) {
 func (t *TTest) AddControl(raw *capture.Batch) {
 	batch := load(t.build.Aligned(raw), &t.scratch)
 	t.control.Add(batch)
-	t.ciphertext.Add(batch)
+	t.public.Add(batch)
 	t.moments.Add(batch)
 }
 
@@ -97,12 +97,16 @@ func (t *TTest) secretCurve(first []float64) []float64 {
 	for i, value := range t.control.Curve(stats.FirstOrder) {
 		plaintext[i] = math.Abs(value) > threshold
 	}
-	curves := t.ciphertext.Evidence(t.moments)
+	curves := t.public.Evidence(t.moments)
 	for label, curve := range curves {
 		// A false alarm here would excuse a leak, so it is held to the stricter level.
-		threshold := t.ciphertext.Threshold(label, stats.BySize, siteAlpha, len(curves)*samples)
+		threshold := t.public.Threshold(label, stats.BySize, siteAlpha, len(curves)*samples)
+		handled := plaintext // also where the fixed one happens to weigh the same as the average
+		if label >= len(curves)/2 {
+			handled = ciphertext
+		}
 		for i, snr := range curve {
-			ciphertext[i] = ciphertext[i] || snr > threshold
+			handled[i] = handled[i] || snr > threshold
 		}
 	}
 	plaintext, ciphertext = withTails(plaintext, t.build.perCycle()), withTails(ciphertext, t.build.perCycle())

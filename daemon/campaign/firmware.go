@@ -16,7 +16,6 @@ import (
 
 // Firmware is what a campaign starts from: compiled sources, a finished image, or whatever is on the board.
 type Firmware struct {
-	name      string
 	toolchain *firmware.Toolchain
 	cipher    *firmware.Cipher // nil without sources
 	untouched *build
@@ -54,7 +53,7 @@ func (s *Settings) Builds() bool { return !s.OnBoard() && !firmware.IsImage(s.Fi
 
 // LoadFirmware compiles and checks the firmware that s names. It needs no bench.
 func LoadFirmware(ctx context.Context, s *Settings, tools firmware.Settings, board firmware.Board) (*Firmware, error) {
-	f := &Firmware{name: filepath.Base(s.Firmware), untouched: &build{plan: defence.Untouched(), image: new(firmware.Image)}}
+	f := &Firmware{untouched: &build{plan: defence.Untouched(), image: new(firmware.Image)}}
 	var err error
 	switch {
 	case s.Firmware == firmwareOnBoard:
@@ -161,7 +160,6 @@ func (f *Firmware) cycleCounts(s *Settings) counts {
 }
 
 func (f *Firmware) describe(setup *result.Setup) {
-	setup.Firmware = f.name
 	if f.toolchain != nil {
 		setup.Compiler, setup.Flags = f.toolchain.Version, f.toolchain.Flags()
 	}

@@ -157,10 +157,14 @@ func (d *decoder) document(from origin, text []byte) error {
 	parser := yaml.NewDecoder(bytes.NewReader(text))
 	for first := true; ; first = false {
 		var document yaml.Node
-		if err := parser.Decode(&document); errors.Is(err, io.EOF) {
+		switch err := parser.Decode(&document); {
+		case errors.Is(err, io.EOF) && first && from.name != "" && !from.remote:
+			// What a failed export leaves must not pass for a campaign that asks nothing.
+			return fmt.Errorf("%s holds no settings: fill it in, or leave it out to run the defaults", from.name)
+		case errors.Is(err, io.EOF):
 			return nil
-		} else if err != nil {
-			return fmt.Errorf("%s: %w (indent with spaces, not tabs; put a space after each colon, and a # before a title)", from.name, err)
+		case err != nil:
+			return fmt.Errorf("%s: %w (indent with spaces, not tabs; put a plain space after each colon, and a # before a title)", from.name, err)
 		}
 		root := document.Content[0]
 		if !first && root.Tag != "!!null" {
