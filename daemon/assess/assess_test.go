@@ -95,7 +95,8 @@ func TestPublicDataIsExcusedAndNothingElse(t *testing.T) {
 			trace[300+i] += weight(c)
 		}
 	}
-	if r := ttestOf(t, public); !r.Clean() || r.Peak < 3*r.Threshold {
+	if r := ttestOf(t, public); !r.Clean() || r.Peak < 3*r.Threshold ||
+		r.SecondOrderPeak < r.Threshold || r.SecretSecondOrderPeak > r.Threshold {
 		t.Errorf("public data alone: %+v", r)
 	}
 	// The second sample is the very one that the plaintext leaks in.

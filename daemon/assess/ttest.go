@@ -52,7 +52,7 @@ func (t *TTest) Add(raw *capture.Batch) {
 		peak, _ := stats.Peak(first)
 		t.growth = append(t.growth, result.TPoint{Traces: n, Peak: peak})
 		// Until the control is in, every leak may be a secret one.
-		t.post(first, first)
+		t.post(first, first, make([]bool, len(first)))
 	}
 }
 
@@ -67,8 +67,8 @@ func (t *TTest) AddControl(raw *capture.Batch) {
 // Finish returns the test's result, and holds its leaks against the build's instructions.
 func (t *TTest) Finish() *result.TTest {
 	first := t.test.Curve(stats.FirstOrder)
-	secret := t.secretCurve(first)
-	r := t.post(first, secret)
+	secret, handled := t.secretCurve(first)
+	r := t.post(first, secret, handled)
 	public := make([]float64, len(first))
 	for i := range first {
 		if math.Abs(secret[i]) <= r.Threshold {
@@ -89,8 +89,8 @@ func (t *TTest) threshold(test *stats.TTest) float64 {
 	return test.Threshold(ttestAlpha, 2*t.build.aligned.Samples)
 }
 
-// secretCurve is t with the public part taken out.
-func (t *TTest) secretCurve(first []float64) []float64 {
+// secretCurve is t with the public part taken out, and the samples at which public data is handled.
+func (t *TTest) secretCurve(first []float64) (secret []float64, public []bool) {
 	samples := len(first)
 	plaintext, ciphertext := make([]bool, samples), make([]bool, samples)
 	threshold := t.threshold(t.control)
@@ -113,8 +113,9 @@ func (t *TTest) secretCurve(first []float64) []float64 {
 
 	difference, spread := t.test.Difference(stats.FirstOrder)
 	publicDifference, publicSpread := t.control.Difference(stats.FirstOrder)
-	secret := make([]float64, samples)
+	secret, public = make([]float64, samples), make([]bool, samples)
 	for i := range secret {
+		public[i] = plaintext[i] || ciphertext[i]
 		switch {
 		case ciphertext[i]:
 		case plaintext[i] && spread[i] > 0:
@@ -123,10 +124,10 @@ func (t *TTest) secretCurve(first []float64) []float64 {
 			secret[i] = first[i]
 		}
 	}
-	return secret
+	return secret, public
 }
 
-func (t *TTest) post(first, secret []float64) *result.TTest {
+func (t *TTest) post(first, secret []float64, public []bool) *result.TTest {
 	second := t.test.Curve(stats.SecondOrder)
 	r := &result.TTest{
 		Traces: t.test.Traces(), Threshold: t.threshold(t.test), Alpha: ttestAlpha, Tests: 2 * len(first),
@@ -134,6 +135,11 @@ func (t *TTest) post(first, secret []float64) *result.TTest {
 	r.Peak, _ = stats.Peak(first)
 	r.SecondOrderPeak, _ = stats.Peak(second)
 	r.SecretPeak, _ = stats.Peak(secret)
+	for i, value := range second {
+		if !public[i] {
+			r.SecretSecondOrderPeak = max(r.SecretSecondOrderPeak, math.Abs(value))
+		}
+	}
 	r.Detectable = t.test.DetectableEffect(r.Threshold, ttestPower)
 	for _, point := range t.growth {
 		if point.Traces < r.Traces {

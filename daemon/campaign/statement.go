@@ -120,8 +120,8 @@ func ttestLine(tests []result.TTest) string {
 	}
 	line := fmt.Sprintf("The first-order t-test found nothing but public data in %d traces for %s; it could have found %.3f standard deviations.",
 		t.Traces, inputs, t.Detectable)
-	if t.SecondOrderPeak > t.Threshold {
-		line += fmt.Sprintf(" The second-order test fails, with |t| of %.1f.", t.SecondOrderPeak)
+	if t.SecretSecondOrderPeak > t.Threshold {
+		line += fmt.Sprintf(" The second-order test fails, with |t| of %.1f.", t.SecretSecondOrderPeak)
 	}
 	return line
 }

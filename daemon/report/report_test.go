@@ -41,7 +41,7 @@ func campaign(t *testing.T, cycles, samples int) (result.Folder, *result.Summary
 		detail.Timeline = append(detail.Timeline, result.Step{Sample: 50 * i, Instruction: i})
 	}
 	leak := result.Leak{Site: result.Site{Function: markup, File: markup, Instruction: "ldrb r3, [r2]"}, Bytes: []int{2}, SNR: 2.5}
-	test := &result.TTest{Traces: 7000, Peak: 88, SecretPeak: 3.1, SecondOrderPeak: 12.5, Threshold: 4.75, Alpha: 0.01, Tests: 5000, Detectable: 0.128}
+	test := &result.TTest{Traces: 7000, Peak: 88, SecretPeak: 3.1, SecondOrderPeak: 12.5, SecretSecondOrderPeak: 9, Threshold: 4.75, Alpha: 0.01, Tests: 5000, Detectable: 0.128}
 	gain := &attack.Gain{Attacker: attack.Template, BaselineAttacker: attack.CPA, Ratio: 40, Low: 31, AtLeast: true,
 		WeakestByte: &attack.Factor{Ratio: 2, Low: 1.5, High: new(2.5)}}
 	s := &result.Summary{Format: result.Format, ID: "id", Name: markup, State: result.Done, Bench: "sim", Planned: cycles, Warnings: []string{markup},

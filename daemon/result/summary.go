@@ -155,6 +155,8 @@ type TTest struct {
 	SecondOrderPeak float64 `json:"second_order_peak"`
 	// SecretPeak is the largest first-order |t| outside the handling of public data.
 	SecretPeak float64 `json:"secret_peak"`
+	// SecretSecondOrderPeak leaves those samples out: fixing public data changes their variance too.
+	SecretSecondOrderPeak float64 `json:"secret_second_order_peak"`
 	// Threshold holds the chance of a false alarm over all Tests to Alpha.
 	Threshold float64 `json:"threshold"`
 	Alpha     float64 `json:"alpha"`
