@@ -2,182 +2,182 @@ package attack
 
 import (
 	"context"
-	"runtime"
+	"fmt"
+	"math"
+	"slices"
 
-	"github.com/leakloop/leakloop/analysis/kernel"
-	"github.com/leakloop/leakloop/capture"
+	"gonum.org/v1/gonum/floats"
 )
 
-// columns are the numbers that an attacker derives from each trace: its samples, sums
-// of them, or products. There may be far too many to hold for all traces at once.
-type columns struct {
-	*traces
-	width int
-	// prepare, if set, rewrites a trace's centred samples in place for fill.
-	prepare func(row []float32)
-	// fill computes len(dst) columns, starting at first.
-	fill func(row []float32, first int, dst []float32)
-}
+const (
+	// Wrong guesses that are together N times as likely as the true one hold far fewer than N that beat it:
+	// their log-likelihoods scatter, by a deviation s of 5 to 13 nats, which leaves about N / (s√2π).
+	// slackBits is log2 of that divisor, at the end that favours the attacker.
+	slackBits  = 5
+	columnBits = 32
+	// The estimate starts on so many traces, and takes more, up to ownTables, while it has too few sets.
+	firstColumnTraces = 256
+)
 
-// samples returns the columns that are the samples themselves.
-func (t *traces) samples() columns {
-	return columns{traces: t, width: len(t.centre), fill: func(row []float32, first int, dst []float32) { copy(dst, row[first:]) }}
-}
-
-// rows passes the prepared samples of traces from up to but excluding to, on every core.
-// Start is called once for each run of traces, so that what it returns can keep scratch space.
-func (c columns) rows(ctx context.Context, from, to int, start func() func(trace int, row []float32)) error {
-	return batches(ctx, c.traces, from, to, func(first int, b *capture.Batch) error {
-		row, use := make([]float32, b.Samples), start()
-		for i := range b.Len() {
-			c.centred(b, i, row)
-			if c.prepare != nil {
-				c.prepare(row)
+// estimateColumns says how many traces a search of all 2^32 guesses at each column of an outer round
+// key would need. It runs no search. It weighs the true key against what the wrong ones are expected to score.
+func (p *panel) estimateColumns(ctx context.Context, j *judge) (Outcome, error) {
+	model, err := p.learnColumns(ctx, *j.key)
+	if err != nil {
+		return Outcome{}, err
+	}
+	for traces, most := firstColumnTraces, min(j.traces, ownTables); ; traces *= 4 {
+		traces = min(traces, most)
+		var searches []columnSearch
+		for _, lastRound := range p.attack.ends() {
+			evidence, err := model.weigh(ctx, lastRound, traces)
+			if err != nil {
+				return Outcome{}, err
 			}
-			use(first+i, row)
+			searches = append(searches, columnSearch{columnEvidence: evidence}, columnSearch{columnEvidence: evidence, withKey: true})
+		}
+		o, err := j.estimate(ctx, searches)
+		if err != nil || traces == most || min(o.Sets, len(o.Trials.WholeKey.Counts)) >= fewSets {
+			o.Profiling = model.outer.profiling
+			return o, err
+		}
+	}
+}
+
+// columnSearch is one way to score the guesses at a column.
+type columnSearch struct {
+	*columnEvidence
+	withKey bool // uses the key bytes' own leak
+	// given has a bit for each row whose key byte the search is told, so that a real one can check it.
+	given int
+}
+
+// doubts returns, for each count of traces from first on and each column, log2 of the
+// likelihood of all guesses together over that of the true one.
+func (s columnSearch) doubts(first int, counts []int) [][4]float64 {
+	var (
+		bytes  = slotScorer{slotEvidence: s.bytes, withKey: s.withKey}
+		scores Scores
+		sum    columnTrace
+		doubts = make([][4]float64, len(counts))
+		seen   int
+	)
+	for step, n := range counts {
+		for ; seen < n; seen++ {
+			bytes.add(first + seen)
+			sum.add(&s.traces[first+seen])
+		}
+		bytes.score(&scores)
+		for column := range 4 {
+			doubts[step][column] = s.doubt(column, &scores, &sum)
+		}
+	}
+	return doubts
+}
+
+// doubt sums over the guesses by which of their rows are right. What one byte tells is summed exactly. For what
+// mixes bytes a wrong row counts as a random one, and after MixColumns one wrong row makes all four random.
+func (s columnSearch) doubt(column int, scores *Scores, sum *columnTrace) float64 {
+	var wrong [4]float64 // the likelihood of all of a row's wrong guesses over the true one's, in nats
+	inner := 0.0
+	for row := range wrong {
+		position := keyPosition(s.lastRound, 4*column+row)
+		others, truth := scores[position], s.key[position]
+		others[truth] = math.Inf(-1)
+		wrong[row] = floats.LogSumExp(others[:]) - scores[position][truth]
+		if next := sum.inner[4*column+row]; len(next) > 0 {
+			inner += floats.LogSumExp(next) - math.Log(float64(len(next)))
+		}
+	}
+	kinds := []float64{0} // the true guess
+	for right := range allRows {
+		if right&s.given != s.given {
+			continue
+		}
+		nats := sum.mixed[column][right] - sum.mixed[column][allRows] - inner
+		for row := range wrong {
+			if right>>row&1 == 0 {
+				nats += wrong[row]
+			}
+		}
+		kinds = append(kinds, nats)
+	}
+	return floats.LogSumExp(kinds) / math.Ln2
+}
+
+// keyBits estimates log2 of the whole key's rank. A column with no byte attacked stays unknown.
+func (s columnSearch) keyBits(doubts [4]float64, positions []int) float64 {
+	var bits, told float64
+	for column, doubt := range doubts {
+		if slices.ContainsFunc(positions, func(position int) bool { return columnOf(s.lastRound, position) == column }) {
+			bits, told = bits+min(doubt, columnBits), told+max(columnBits-doubt, 0)
+		}
+	}
+	// Traces that tell nothing leave no scatter, and so no slack.
+	return 128 - told - min(slackBits, told, bits)
+}
+
+// trials returns a trial for each column and then one for the whole key. As in
+// refine, each takes the smallest sets in which it stays found for as long again.
+func (s columnSearch) trials(positions []int) (trials [5]Trial) {
+	var settled [5]bool
+	for size := smallestSet; slices.Contains(settled[:], false); size *= 2 {
+		if 2*size > len(s.traces) {
+			size = len(s.traces)
+		}
+		var found [5][]int
+		counts := grid(size)
+		for set := range min(len(s.traces)/size, mostSets) {
+			var since [5]int
+			for step, doubts := range s.doubts(set*size, counts) {
+				for secret := range since {
+					if holds := secret < 4 && doubts[secret] < slackBits || secret == 4 && s.keyBits(doubts, positions) < disclosedBits; !holds {
+						since[secret] = 0
+					} else if since[secret] == 0 {
+						since[secret] = counts[step]
+					}
+				}
+			}
+			for secret, n := range since {
+				found[secret] = append(found[secret], n)
+			}
+		}
+		for secret := range trials {
+			if !settled[secret] {
+				trials[secret] = Trial{size, found[secret]}
+				settled[secret] = trials[secret].count() <= size/2 || size == len(s.traces)
+			}
+		}
+	}
+	return trials
+}
+
+// estimate describes the best of the searches. A byte is found when its column is.
+func (j *judge) estimate(ctx context.Context, searches []columnSearch) (Outcome, error) {
+	all := make([]*measurement, len(searches))
+	err := parallel(ctx, len(all), func(i int) error {
+		s := searches[i]
+		trials := s.trials(j.positions)
+		all[i] = &measurement{key: trials[4]}
+		all[i].name = fmt.Sprintf("%s, estimate for 2^32 guesses a column, %d loops", roundName(s.lastRound), s.loops)
+		for _, position := range j.positions {
+			all[i].bytes = append(all[i].bytes, trials[columnOf(s.lastRound, position)])
 		}
 		return nil
 	})
-}
-
-// gather returns the chosen columns of traces from up to but excluding to, trace after trace.
-func (c columns) gather(ctx context.Context, chosen []int, from, to int) ([]float32, error) {
-	values := make([]float32, (to-from)*len(chosen))
-	return values, c.rows(ctx, from, to, func() func(int, []float32) {
-		return func(trace int, row []float32) {
-			dst := values[(trace-from)*len(chosen):]
-			for i, column := range chosen {
-				c.fill(row, column, dst[i:i+1])
-			}
-		}
-	})
-}
-
-const (
-	slabBytes  = 256 << 20 // bounds the memory of a sweep
-	slabTraces = 8192
-)
-
-// slab is the memory of a sweep, kept from one to the next.
-type slab struct{ strips []kernel.Strip }
-
-// stripSums describes 16 neighbouring columns over all the traces of a sweep.
-type stripSums struct {
-	first int          // column
-	total kernel.Strip // sum
-	// precision is 1 over the sum of squared deviations, or 0 for a constant column.
-	precision kernel.Strip
-}
-
-// A sweeper is shown the class sums of each strip under each labelling, and may overwrite them.
-type sweeper func(strip *stripSums, labelling int, sums *kernel.Stack)
-
-// sweep sums every column by class, under each of several labellings of the first traces.
-// It works on as many columns at a time as fit the slab, and reads the set once for each
-// such share. Start is called once for each run of strips, and runs go on at the same time.
-func (s *slab) sweep(ctx context.Context, c columns, labellings [][]byte, start func() sweeper) error {
-	const stripBytes = 4 * kernel.StripWidth
-	n := len(labellings[0])
-	// An odd stride keeps the strips of one trace from evicting each other.
-	stride, kept := min(n, slabTraces)|1, 0
-	if n > slabTraces {
-		kept = len(labellings)
+	if err != nil {
+		return Outcome{}, err
 	}
-	strips := (c.width + kernel.StripWidth - 1) / kernel.StripWidth
-	passes := (strips*(stride+256*kept)*stripBytes + slabBytes - 1) / slabBytes
-	share := (strips + passes - 1) / passes
-	if len(s.strips) < share*stride {
-		s.strips = make([]kernel.Strip, share*stride)
+	best := slices.MinFunc(all, func(a, b *measurement) int { return byCount(a.middle(), b.middle()) })
+	o := Outcome{
+		Attacker: Columns, Estimated: true, Variant: best.name, Traces: len(searches[0].traces), Sets: len(best.middle().Counts),
+		EntropyBits: 128, Ranks: []RankPoint{}, Trials: &Trials{Bytes: best.bytes, WeakestByte: best.weakest(), WholeKey: best.key},
 	}
-	stacks := make([]kernel.Stack, share*kept)
-	for firstStrip := 0; firstStrip < strips; firstStrip += share {
-		count, firstColumn := min(share, strips-firstStrip), firstStrip*kernel.StripWidth
-		moments := make([][2][kernel.StripWidth]float64, count)
-		clear(stacks)
-		for from := 0; from < n; from += slabTraces {
-			to := min(from+slabTraces, n)
-			if err := s.load(ctx, c, from, to, firstColumn, count, stride); err != nil {
-				return err
-			}
-			runs := min(count, 4*runtime.GOMAXPROCS(0))
-			err := parallel(ctx, runs, func(run int) error {
-				use, scratch := start(), new(kernel.Stack)
-				for i := run * count / runs; i < (run+1)*count/runs; i++ {
-					values := s.strips[i*stride:][:to-from]
-					strip := stripSums{first: firstColumn + i*kernel.StripWidth}
-					strip.add(&moments[i], values, n)
-					for l, class := range labellings {
-						sums := scratch
-						if kept > 0 {
-							sums = &stacks[i*kept+l]
-						} else {
-							clear(sums[:])
-						}
-						kernel.StackSums(sums, values, class[from:to])
-						if to == n {
-							use(&strip, l, sums)
-						}
-					}
-				}
-				return nil
-			})
-			if err != nil {
-				return err
-			}
-		}
+	for i, m := range all {
+		o.Trials.WeakestByte = slices.MinFunc([]Trial{o.Trials.WeakestByte, m.weakest()}, byCount)
+		o.Trials.WholeKey = slices.MinFunc([]Trial{o.Trials.WholeKey, m.key}, byCount)
+		o.EntropyBits = min(o.EntropyBits, searches[i].keyBits(searches[i].doubts(0, []int{o.Traces})[0], j.positions))
 	}
-	return nil
-}
-
-// load fills the slab with count strips of each trace, strip after strip.
-func (s *slab) load(ctx context.Context, c columns, from, to, firstColumn, count, stride int) error {
-	return c.rows(ctx, from, to, func() func(int, []float32) {
-		values := make([]float32, count*kernel.StripWidth)
-		return func(trace int, row []float32) {
-			c.fill(row, firstColumn, values[:min(len(values), c.width-firstColumn)])
-			for i := range count {
-				s.strips[i*stride+trace-from] = kernel.Strip(values[i*kernel.StripWidth:])
-			}
-		}
-	})
-}
-
-// add adds values to the running sums and sums of squares, and describes the strip as if it had all n.
-func (s *stripSums) add(moments *[2][kernel.StripWidth]float64, values []kernel.Strip, n int) {
-	sum, squares := kernel.StripMoments(values)
-	for c := range sum {
-		moments[0][c] += float64(sum[c])
-		moments[1][c] += float64(squares[c])
-		s.total[c] = float32(moments[0][c])
-		if spread := moments[1][c] - moments[0][c]*moments[0][c]/float64(n); spread > 1e-3*moments[1][c] && spread > 1e-30 {
-			s.precision[c] = float32(1 / spread)
-		}
-	}
-}
-
-// strongest returns the indices of up to n of the largest values above least, the largest first.
-func strongest(values []float32, n int, least float32) (top []int) {
-	for i, v := range values {
-		if !(v > least) || len(top) == n && v <= values[top[n-1]] {
-			continue
-		}
-		if len(top) < n {
-			top = append(top, i)
-		}
-		at := len(top) - 1
-		for ; at > 0 && values[top[at-1]] < v; at-- {
-			top[at] = top[at-1]
-		}
-		top[at] = i
-	}
-	return top
-}
-
-// byteLabels returns the byte at one position of each block.
-func byteLabels(blocks []capture.Block, position int) []byte {
-	labels := make([]byte, len(blocks))
-	for i := range blocks {
-		labels[i] = blocks[i][position]
-	}
-	return labels
+	j.count(&o)
+	return o, nil
 }

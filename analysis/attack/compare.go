@@ -74,9 +74,23 @@ func (s secret) floor(o Outcome, r *rand.Rand) int {
 // Compare returns what a defence gained against the best attacker on each side, or nil
 // if no attacker that ran on both builds broke the baseline's median byte.
 //
-// The oracle is left out. An attacker that failed on the baseline, or ran on one side
+// The oracle and estimates are left out. An attacker that failed on the baseline, or ran on one side
 // only, can lower the gain by breaking the defended build but can never raise it.
 func Compare(baseline, defended []Outcome, seed capture.Seed) *Gain {
+	return gainOver(baseline, slices.DeleteFunc(slices.Clone(defended), isEstimate), seed)
+}
+
+// CompareWithSearch is Compare with the estimates counted too. It returns nil if there are none.
+func CompareWithSearch(baseline, defended []Outcome, seed capture.Seed) *Gain {
+	if !slices.ContainsFunc(defended, isEstimate) {
+		return nil
+	}
+	return gainOver(baseline, defended, seed)
+}
+
+func isEstimate(o Outcome) bool { return o.Estimated }
+
+func gainOver(baseline, defended []Outcome, seed capture.Seed) *Gain {
 	unusable := func(o Outcome) bool { return o.Attacker == Oracle || o.Trials == nil }
 	defended = slices.DeleteFunc(slices.Clone(defended), unusable)
 	baseline = slices.DeleteFunc(slices.Clone(baseline), func(o Outcome) bool {

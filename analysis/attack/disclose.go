@@ -280,9 +280,7 @@ func (j *judge) assess(ctx context.Context, name Name, variants []variant) (Outc
 		Attacker: name, Variant: best.name, Traces: j.traces, Sets: len(best.middle().Counts), EntropyBits: 128, Profiling: best.profiling,
 		Trials: &Trials{Bytes: best.bytes, WeakestByte: winner(all, trials[1]).weakest(), WholeKey: winner(all, trials[2]).key},
 	}
-	o.Disclosure = Disclosure{orNil(o.Trials.WeakestByte.count()), orNil(best.middle().count()), orNil(o.Trials.WholeKey.count())}
-	r := j.seed.Derive("floor", 0).Rand()
-	o.Floor = Counts{secret(weakestByte).floor(o, r), secret(medianByte).floor(o, r), secret(wholeKey).floor(o, r)}
+	j.count(&o)
 	for _, m := range all {
 		o.EntropyBits = min(o.EntropyBits, j.keyBits(m))
 	}
@@ -293,6 +291,13 @@ func (j *judge) assess(ctx context.Context, name Name, variants []variant) (Outc
 		return Outcome{}, nil, err
 	}
 	return o, all, j.learn(ctx, best, &o)
+}
+
+// count fills in an outcome's Disclosure and Floor from its Trials.
+func (j *judge) count(o *Outcome) {
+	o.Disclosure = Disclosure{orNil(o.Trials.WeakestByte.count()), orNil(secret(medianByte).count(*o)), orNil(o.Trials.WholeKey.count())}
+	r := j.seed.Derive("floor", 0).Rand()
+	o.Floor = Counts{secret(weakestByte).floor(*o, r), secret(medianByte).floor(*o, r), secret(wholeKey).floor(*o, r)}
 }
 
 func (j *judge) keyBits(m *measurement) float64 { return m.final.KeyBits(j.roundKey(m.variant)) }

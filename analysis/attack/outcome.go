@@ -16,6 +16,8 @@ const (
 	Slots       Name = "slots"
 	MLP         Name = "mlp"
 	CNN         Name = "cnn"
+	// Columns is an estimate, made with the true key, of a search of all 2^32 guesses at each column. It guesses no key.
+	Columns Name = "columns"
 	// Oracle is told which copy of the cipher ran. It shows a bound and stays out of verdicts.
 	Oracle Name = "oracle"
 )
@@ -54,6 +56,8 @@ type Trials struct {
 // Outcome is what one attacker achieved on one set.
 type Outcome struct {
 	Attacker Name `json:"attacker"`
+	// Estimated says that the counts were worked out with the true key, and no attack was run. There are then no Ranks.
+	Estimated bool `json:"estimated,omitempty"`
 	// Variant says in words which of the attacker's targets and settings did best.
 	Variant    string     `json:"variant"`
 	Traces     int        `json:"traces"`      // attacked, over all sets

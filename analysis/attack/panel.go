@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"slices"
 	"strings"
@@ -57,7 +58,7 @@ type Result struct {
 	Guess capture.Block
 	// Confirmed says that Guess encrypts the first plaintext to the first ciphertext.
 	Confirmed bool
-	// Doubt is the entropy of the attacker's belief in Guess, in bits.
+	// Doubt is the entropy of the attacker's belief in Guess, in bits. It is infinite for an estimate, which has no guess.
 	Doubt float64
 }
 
@@ -74,7 +75,7 @@ func Outcomes(results []Result) []Outcome {
 type attacker struct {
 	name     Name
 	profiled bool
-	variants func(*panel, context.Context) ([]variant, error)
+	variants func(*panel, context.Context) ([]variant, error) // nil for columns, which scores no guesses
 }
 
 // attackers is the whole panel. A new attacker needs a line here and nothing else.
@@ -87,6 +88,7 @@ func attackers() []attacker {
 		{Template, true, (*panel).template},
 		{QDA, true, (*panel).qda},
 		{Slots, true, (*panel).slots},
+		{Columns, true, nil},
 		{MLP, true, (*panel).mlp},
 		{CNN, true, (*panel).cnn},
 		{Oracle, false, (*panel).oracle},
@@ -129,7 +131,8 @@ type panel struct {
 	// These are set by align. Where nothing needed moving they are attack and profile themselves.
 	realigned, realignedProfile *traces
 	alignment                   align.Method
-	leaks                       [][]*leak // set by study
+	leaks                       [][]*leak     // set by study
+	slotAttacks                 []*slotAttack // set by slots, for columns
 }
 
 // align learns an alignment from the attack set and applies it to both sets, once.
@@ -192,6 +195,11 @@ func Run(ctx context.Context, req Request) ([]Result, error) {
 }
 
 func (p *panel) try(ctx context.Context, j *judge, a attacker, earlier []Result) (Result, error) {
+	if a.name == Columns {
+		o, err := p.estimateColumns(ctx, j)
+		return Result{Outcome: o, Doubt: math.Inf(1)}, err
+	}
+	p.slotAttacks = nil // they hold much of the profiling set
 	// Where nothing needs moving, realign would only repeat cpa.
 	if i := slices.IndexFunc(earlier, func(r Result) bool { return r.Outcome.Attacker == CPA }); i >= 0 && a.name == Realign {
 		if err := p.align(ctx); err != nil || p.alignment == align.None {
@@ -238,6 +246,8 @@ func (req *Request) check() ([]attacker, error) {
 			return bad("attacker %s is named twice", name)
 		case name == Oracle && (req.Aligned == nil || req.Aligned.Len() != req.Set.Len()):
 			return bad("the oracle needs the true alignment, which only a campaign on its own builds has")
+		case name == Columns && req.Key == nil:
+			return bad("columns estimates a search from the true key and recovers nothing: give the key, or leave columns out")
 		case a.profiled && req.Profile == nil:
 			return bad("%s needs a profiling set: traces of the same firmware under known, random keys", name)
 		case a.profiled:
@@ -262,10 +272,12 @@ func checkProfile(profile capture.Set, attacked capture.Layout) error {
 	return nil
 }
 
+func everyPosition() []int { return []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} }
+
 func newPanel(ctx context.Context, req Request, chosen []attacker) (p *panel, err error) {
 	p = &panel{positions: req.Bytes, seed: req.Seed}
 	if len(p.positions) == 0 {
-		p.positions = []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
+		p.positions = everyPosition()
 	}
 	if p.attack, err = survey(ctx, blind{req.Set}); err != nil {
 		return nil, err

@@ -34,17 +34,27 @@ func (p *panel) slots(ctx context.Context) ([]variant, error) {
 	if err := p.align(ctx); err != nil {
 		return nil, err
 	}
-	variants, err := (&slotAttack{p.attack, p.profile, p.positions}).variants(ctx)
+	raw := &slotAttack{attack: p.attack, profile: p.profile, positions: p.positions}
+	p.slotAttacks = []*slotAttack{raw}
+	variants, err := raw.variants(ctx)
 	if err != nil || p.alignment == align.None {
 		return variants, err
 	}
-	realigned, err := (&slotAttack{p.realigned, p.realignedProfile, p.positions}).variants(ctx)
+	moved := &slotAttack{attack: p.realigned, profile: p.realignedProfile, positions: p.positions}
+	p.slotAttacks = append(p.slotAttacks, moved)
+	realigned, err := moved.variants(ctx)
 	return append(variants, p.noteAlignment(realigned)...), err
 }
 
 type slotAttack struct {
 	attack, profile *traces
 	positions       []int
+
+	// These are set by variants.
+	frames    *framer
+	loops     []loop
+	learned   []loopWeighers // at both ends of the cipher
+	profiling int
 }
 
 func (p *slotAttack) variants(ctx context.Context) ([]variant, error) {
@@ -52,20 +62,31 @@ func (p *slotAttack) variants(ctx context.Context) ([]variant, error) {
 	if err != nil {
 		return nil, err
 	}
-	models, n, err := p.slotModels(ctx, frames, frames.findLoops(mean))
+	p.frames, p.loops = frames, frames.findLoops(mean)
+	models, n, err := p.slotModels(ctx, frames, p.loops)
 	if err != nil {
 		return nil, err
 	}
+	p.profiling = n
 	var variants []variant
 	for _, lastRound := range p.attack.ends() {
 		own := slices.DeleteFunc(slices.Clone(models), func(m *slotModel) bool { return m.target.lastRound != lastRound })
-		offered, err := p.slotVariants(ctx, frames, own, lastRound, n)
+		weighers, err := trainLoops(ctx, own, n)
+		if err != nil {
+			return nil, err
+		}
+		p.learned = append(p.learned, weighers...)
+		offered, err := p.slotVariants(ctx, frames, weighers, lastRound, n)
 		if err != nil {
 			return nil, err
 		}
 		for i, v := range offered {
 			v.retrain = func(ctx context.Context, divisor int) (variant, error) {
-				smaller, err := p.slotVariants(ctx, frames, own, lastRound, n/divisor)
+				weighers, err := trainLoops(ctx, own, n/divisor)
+				if err != nil {
+					return variant{}, err
+				}
+				smaller, err := p.slotVariants(ctx, frames, weighers, lastRound, n/divisor)
 				if err != nil {
 					return variant{}, err
 				}
@@ -189,12 +210,12 @@ func gatherSlots(ctx context.Context, frames *framer, profile *traces, models []
 	})
 }
 
-// slotVariants trains the models of one end of the cipher, and weighs the attack set with them.
-func (p *slotAttack) slotVariants(ctx context.Context, frames *framer, models []*slotModel, lastRound bool, profiling int) ([]variant, error) {
-	weighers, slots := make([]loopWeighers, len(models)), 0
+// trainLoops fits the models to the first profiling traces.
+func trainLoops(ctx context.Context, models []*slotModel, profiling int) ([]loopWeighers, error) {
+	weighers := make([]loopWeighers, len(models))
 	err := parallel(ctx, len(models), func(i int) error {
 		m := models[i].trained(ctx, profiling)
-		weighers[i].slotData = m.data
+		weighers[i].slotData, weighers[i].model = m.data, m
 		for row := range m.target.positions[0] {
 			if w := newSlotWeigher(m, row, false); w.directions > 0 {
 				weighers[i].rows = append(weighers[i].rows, w)
@@ -205,14 +226,17 @@ func (p *slotAttack) slotVariants(ctx context.Context, frames *framer, models []
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	weighers = slices.DeleteFunc(weighers, func(w loopWeighers) bool { return len(w.rows) == 0 })
+	return weighers, err
+}
+
+// slotVariants weighs the attack set with the models of one end of the cipher.
+func (p *slotAttack) slotVariants(ctx context.Context, frames *framer, weighers []loopWeighers, lastRound bool, profiling int) ([]variant, error) {
+	slots := 0
+	weighers = slices.DeleteFunc(slices.Clone(weighers), func(w loopWeighers) bool { return len(w.rows) == 0 })
 	for _, w := range weighers {
 		slots += w.slots
 	}
-	evidence, err := p.weighSlots(ctx, frames, weighers, lastRound)
+	evidence, err := p.weighSlots(ctx, frames, weighers, lastRound, p.attack.Len())
 	variants := make([]variant, 2)
 	for i, suffix := range []string{"", ", with the key's own leak"} {
 		variants[i] = variant{
@@ -225,8 +249,9 @@ func (p *slotAttack) slotVariants(ctx context.Context, frames *framer, models []
 
 type loopWeighers struct {
 	*slotData
-	rows []*slotWeigher
-	key  *slotWeigher // nil unless the key byte itself leaks
+	model *slotModel
+	rows  []*slotWeigher
+	key   *slotWeigher // nil unless the key byte itself leaks
 }
 
 // slotEvidence holds log-likelihoods of the attack set. The leak of a key byte itself is the same
@@ -240,8 +265,8 @@ func (e *slotEvidence) tableOf(trace int) int {
 	return min(trace, ownTables) + max(0, trace-ownTables)/e.share
 }
 
-func (p *slotAttack) weighSlots(ctx context.Context, frames *framer, weighers []loopWeighers, lastRound bool) (*slotEvidence, error) {
-	e, text := &slotEvidence{traces: p.attack.Len(), share: 1}, p.attack.text(lastRound)
+func (p *slotAttack) weighSlots(ctx context.Context, frames *framer, weighers []loopWeighers, lastRound bool, traces int) (*slotEvidence, error) {
+	e, text := &slotEvidence{traces: traces, share: 1}, p.attack.text(lastRound)
 	for e.traces > ownTables+e.share*ownTables {
 		e.share *= 2 // so that no table spans two runs
 	}
@@ -257,14 +282,10 @@ func (p *slotAttack) weighSlots(ctx context.Context, frames *framer, weighers []
 	}
 	return e, frames.each(ctx, p.attack, e.traces, max(shortRun, e.share), func() func(int, []float32) {
 		var scratch weighing
-		var raw, whitened []float32
 		return func(trace int, row []float32) {
 			all, key := even, even
 			for _, l := range weighers {
-				l.copyOut(sized(&raw, len(l.mean)), row)
-				kernel.AddScaled(raw, raw, l.mean, -1)
-				z := kernel.RowMajor(sized(&whitened, len(l.mean)), l.slots, l.width())
-				kernel.Mul(z, kernel.RowMajor(raw, l.slots, l.width()), l.whiten)
+				z := l.observe(&scratch, row)
 				for _, w := range l.rows {
 					w.weigh(&scratch, z, &text[trace], &wanted, &all)
 				}

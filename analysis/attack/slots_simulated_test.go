@@ -1,7 +1,6 @@
 package attack_test
 
 import (
-	"math"
 	"testing"
 
 	"github.com/leakloop/leakloop/analysis/attack"
@@ -43,15 +42,22 @@ func TestDecoysInRandomRoundsGainNothing(t *testing.T) {
 	}
 }
 
-// No attacker of the panel guesses four key bytes at once. This measures what one that did would have to go on.
-func TestMixColumnsLimitsDecoys(t *testing.T) {
+// The plan spends the same CPU cycles on two rounds at each end, so that little runs in the open after MixColumns.
+func TestColumnsLimitsDecoysTwoRoundsDeep(t *testing.T) {
 	testenv.Slow(t)
-	for _, level := range []float64{1, 6.7} {
-		plain := attack.ColumnEvidence(t, build{noise: level, traces: 2000}.request(t, attack.Slots))
-		hidden := attack.ColumnEvidence(t, build{plan: threeTimes(t), noise: level, traces: 2000}.request(t, attack.Slots))
-		t.Logf("noise %g: a trace tells %.1f bits of a column untouched, and %.1f among decoys", level, min(plain/math.Ln2, 32), min(hidden/math.Ln2, 32))
-		if hidden < plain/4 {
-			t.Error("decoys hide a column far better than docs/defences.md says")
-		}
+	deep := func(c *firmware.Cipher) noise.Plan {
+		budget := 3 * must(must(c.Unreserved(t.Context())).Check()).CPUCycles
+		return noise.Plan{Hidden: must(c.Hide(t.Context(), 2, budget, false))}
+	}
+	measure := func(plan func(*firmware.Cipher) noise.Plan) []attack.Outcome {
+		req := build{plan: plan, noise: 6.7, wholeCall: true, traces: 4000}.request(t, attack.Template, attack.Slots, attack.Columns)
+		req.Set = capture.Subset(req.Set, 0, 1000)
+		return attack.Outcomes(attack.MustRun(t, req))
+	}
+	before, after := measure(nil), measure(deep)
+	plain, search := attack.Compare(before, after, 1), attack.CompareWithSearch(before, after, 1)
+	t.Logf("gain %.1f (%.1f to %.1f), and %.1f (%.1f to %.1f) against the search", plain.Ratio, plain.Low, *plain.High, search.Ratio, search.Low, *search.High)
+	if search.Attacker != attack.Columns || search.Ratio >= plain.Ratio {
+		t.Error("the search does not limit the gain, as docs/defences.md says it does")
 	}
 }

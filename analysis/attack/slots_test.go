@@ -132,26 +132,3 @@ func TestLogarithm(t *testing.T) {
 		}
 	}
 }
-
-// ColumnEvidence returns what one trace tells, in nats, of the four key bytes of a column
-// together: the most that slots finds in any loop that it models a column at a time.
-func ColumnEvidence(t *testing.T, req Request) (most float64) {
-	t.Helper()
-	check := func(err error) {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	p, err := newPanel(t.Context(), req, []attacker{{profiled: true}})
-	check(err)
-	frames, mean, err := newFramer(t.Context(), p.profile)
-	check(err)
-	models, n, err := (&slotAttack{p.attack, p.profile, p.positions}).slotModels(t.Context(), frames, frames.findLoops(mean))
-	check(err)
-	for _, m := range models {
-		if m.target.passes() == 4 {
-			most = max(most, m.trained(t.Context(), n).gain)
-		}
-	}
-	return most
-}

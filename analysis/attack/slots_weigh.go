@@ -99,12 +99,21 @@ func newSlotWeigher(m *slotModel, row int, keyAlone bool) *slotWeigher {
 
 // weighing is one goroutine's scratch space.
 type weighing struct {
-	rotated, slots, guesses, ratios, ones, own, bound []float32
+	raw, whitened, rotated, slots, guesses, turned, ratios, ones, own, bound []float32
 }
 
 func sized(s *[]float32, n int) []float32 {
 	*s = slices.Grow((*s)[:0], n)[:n]
 	return *s
+}
+
+// observe returns the whitened slots of a trace's frames. They last until the next call.
+func (d *slotData) observe(s *weighing, frames []float32) kernel.Matrix {
+	d.copyOut(sized(&s.raw, len(d.mean)), frames)
+	kernel.AddScaled(s.raw, s.raw, d.mean, -1)
+	z := kernel.RowMajor(sized(&s.whitened, len(d.mean)), d.slots, d.width())
+	kernel.Mul(z, kernel.RowMajor(s.raw, d.slots, d.width()), d.whiten)
+	return z
 }
 
 // weigh multiplies likelihood[position] by the evidence of one trace's whitened slots. For

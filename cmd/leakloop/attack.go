@@ -91,6 +91,9 @@ func rankFigure(r *evaluate.AttackResult) plot.Figure {
 		Levels: []plot.Level{{Name: "disclosed", Value: 32}},
 	}
 	for _, o := range r.Outcomes {
+		if o.Estimated {
+			continue
+		}
 		ranks, bits := plot.Curve{Name: string(o.Attacker)}, plot.Curve{Name: string(o.Attacker)}
 		for _, p := range o.Ranks {
 			ranks.X, ranks.Y = append(ranks.X, float64(p.Traces)), append(ranks.Y, p.Mean)

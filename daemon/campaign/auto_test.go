@@ -46,6 +46,18 @@ func TestAutoTriesWhatTheSourceAllows(t *testing.T) {
 	}
 }
 
+func TestVerdictEstimatesTheColumnSearch(t *testing.T) {
+	s := finish(t, newJob(t, "defence=decoy bench.sim.noise=4 verdict.traces=100 verdict.profiling_traces=300 require.min_gain=4"))
+	v := s.Verdict
+	t.Log(strings.Join(v.Statement, "\n"))
+	if g := v.SearchGain; g == nil || g.Attacker != attack.Columns || v.Attacker == attack.Columns || 2*g.Ratio > v.Ratio {
+		t.Fatalf("a gain of %+v, and against the search %+v", v.Gain, g)
+	}
+	if !strings.Contains(v.Statement[1], "2^32") || s.Requirements[0].Met || !strings.Contains(s.Requirements[0].Measured, "estimated") {
+		t.Errorf("%+v", s.Requirements)
+	}
+}
+
 // leastGain returns the gain against the best of some attackers, on the verdict's traces.
 func leastGain(v *result.Verdict, names ...attack.Name) *attack.Gain {
 	only := func(outcomes []attack.Outcome) []attack.Outcome {
@@ -79,6 +91,9 @@ func TestDecoyGains(t *testing.T) {
 			t.Log(strings.Join(v.Statement, "\n"))
 			if s.Cycles[v.Cycle].Defence != "decoy" || v.Overhead > 3 || v.Ratio < test.least || v.Ratio > test.top {
 				t.Errorf("a gain of %.1f at %.2f times the cost", v.Ratio, v.Overhead)
+			}
+			if g := v.SearchGain; g == nil || *g.After.MedianByte > 10 {
+				t.Errorf("against the column search: %+v", g)
 			}
 			if g := leastGain(v, attack.CPA, attack.Window, attack.Realign); g.Ratio < test.unprofiled || g.Ratio > test.top {
 				t.Errorf("a gain of %.1f against %s", g.Ratio, g.Attacker)

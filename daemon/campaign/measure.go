@@ -214,7 +214,7 @@ func (c *Campaign) attack(ctx context.Context, m *measurement, attackers []attac
 		Set: e.Steady(set), Aligned: e.Aligned(set), Key: &e.Key, Attackers: attackers, Seed: e.Seed.Derive("attack", 0),
 		Progress: func(p attack.Progress) {
 			c.enter(result.Attack, string(p.Attacker))
-			if p.Outcome != nil {
+			if p.Outcome != nil && !p.Outcome.Estimated {
 				e.PostKeyBits(p.Attacker, p.Outcome.EntropyBits)
 			}
 		},

@@ -46,21 +46,32 @@ func (r Requirements) gain(v *result.Verdict) (string, bool) {
 	if oracleCount(v) != nil {
 		return "not measured: the attackers failed to undo the delays, which a better one could", false
 	}
-	low := v.Low
-	if v.WholeKey != nil {
-		low = min(low, v.WholeKey.Low)
+	low, by := lowEnd(v.Gain), ""
+	if g := v.SearchGain; g != nil && lowEnd(g) < low {
+		low, by = lowEnd(g), bySearch
 	}
-	return fmt.Sprintf("%.2f at the low end, for the median byte or the whole key", low), low >= r.MinGain
+	return fmt.Sprintf("%.2f at the low end, for the median byte or the whole key%s", low, by), low >= r.MinGain
+}
+
+const bySearch = ", as estimated for a search of 2^32 guesses a column"
+
+func lowEnd(g *attack.Gain) float64 {
+	if g.WholeKey != nil {
+		return min(g.Low, g.WholeKey.Low)
+	}
+	return g.Low
 }
 
 func (r Requirements) disclosure(v *result.Verdict) (string, bool) {
-	low := math.MaxInt
+	low, by := math.MaxInt, ""
 	for _, o := range v.Attacks {
-		if o.Attacker != attack.Oracle {
-			low = min(low, o.Floor.MedianByte, o.Floor.WholeKey)
+		if floor := min(o.Floor.MedianByte, o.Floor.WholeKey); o.Attacker != attack.Oracle && floor < low {
+			if low, by = floor, ""; o.Estimated {
+				by = bySearch
+			}
 		}
 	}
-	return fmt.Sprintf("%d at the low end, for the median byte or the whole key", low), low >= r.MinTracesToDisclosure
+	return fmt.Sprintf("%d at the low end, for the median byte or the whole key%s", low, by), low >= r.MinTracesToDisclosure
 }
 
 func (r Requirements) overhead(_ *result.Summary, v *result.Verdict) (string, bool) {

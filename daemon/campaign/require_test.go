@@ -16,9 +16,17 @@ func TestRequirementsTakeTheUnfavourableEndAndFailUnmeasured(t *testing.T) {
 		change func(*result.Summary)
 		missed string
 	}{
-		"all met":           {func(*result.Summary) {}, ""},
-		"wide interval":     {func(s *result.Summary) { s.Verdict.Low = 4.9 }, "min_gain"},
-		"weaker whole key":  {func(s *result.Summary) { s.Verdict.WholeKey = &attack.Factor{Ratio: 6, Low: 3} }, "min_gain"},
+		"all met":              {func(*result.Summary) {}, ""},
+		"wide interval":        {func(s *result.Summary) { s.Verdict.Low = 4.9 }, "min_gain"},
+		"weaker whole key":     {func(s *result.Summary) { s.Verdict.WholeKey = &attack.Factor{Ratio: 6, Low: 3} }, "min_gain"},
+		"weaker in a search":   {func(s *result.Summary) { s.Verdict.SearchGain = &attack.Gain{Ratio: 6, Low: 3} }, "min_gain"},
+		"stronger in a search": {func(s *result.Summary) { s.Verdict.Low, s.Verdict.SearchGain = 4, &attack.Gain{Ratio: 9, Low: 8} }, "min_gain"},
+		"early in a search": {
+			func(s *result.Summary) {
+				s.Verdict.Attacks[1] = attack.Outcome{Attacker: attack.Columns, Estimated: true, Floor: attack.Counts{MedianByte: 8, WholeKey: 6}}
+			},
+			"min_traces_to_disclosure",
+		},
 		"baseline unbroken": {func(s *result.Summary) { s.Verdict.Gain = nil }, "min_gain"},
 		"failed realigning": {func(s *result.Summary) { s.Verdict.Attacks[1].Disclosure.MedianByte = new(9) }, "min_gain"},
 		"early whole key":   {func(s *result.Summary) { s.Verdict.Attacks[0].Floor.WholeKey = 99 }, "min_traces_to_disclosure"},

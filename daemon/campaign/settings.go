@@ -149,6 +149,7 @@ func (s Settings) Validate() error {
 		oneOf("attackers", attack.Names(), s.Attackers...),
 		need("attackers", slices.ContainsFunc(s.Attackers, func(n attack.Name) bool { return n != attack.Oracle }),
 			"must name an attacker other than the oracle"),
+		need("attackers", !slices.Contains(s.Attackers, attack.Columns), "cannot hold columns, an estimate that only the verdict makes: name it in verdict.attackers"),
 		oneOf("keep", []string{keepAll, keepBest, keepStatistics}, s.Keep),
 		count("verdict.traces", s.Verdict.Traces, true),
 		count("verdict.profiling_traces", s.Verdict.ProfilingTraces, false),

@@ -15,6 +15,9 @@ func statement(s *result.Summary, v *result.Verdict) (lines []string) {
 	add := func(line string) { lines = append(lines, line) }
 	traces := v.Attacks[0].Traces
 	add(headline(v, s.Cycles[v.Cycle].Plan, traces))
+	if line := searchLine(v, traces); line != "" {
+		add(line)
+	}
 	if g := v.Gain; g != nil {
 		change := func(before, after *int) string {
 			if v.Cycle == 0 {
@@ -65,15 +68,32 @@ func headline(v *result.Verdict, plan string, traces int) string {
 	case g.AtLeast:
 		return fmt.Sprintf("Cycle %d (%s) makes the best attacker need at least %.1f times as many traces: none broke it with %d.", v.Cycle, plan, g.Low, traces)
 	}
-	interval := fmt.Sprintf("95%% interval from %.1f up", g.Low)
-	if g.High != nil {
-		interval = fmt.Sprintf("95%% interval %.1f to %.1f", g.Low, *g.High)
-	}
 	if g.Low <= 1 {
 		return fmt.Sprintf("No gain was shown. On cycle %d (%s) the best attacker, %s, needs %.1f times as many traces as on the untouched firmware (%s).",
-			v.Cycle, plan, g.Attacker, g.Ratio, interval)
+			v.Cycle, plan, g.Attacker, g.Ratio, interval(g))
 	}
-	return fmt.Sprintf("Cycle %d (%s) makes the best attacker, %s, need %.1f times as many traces (%s).", v.Cycle, plan, g.Attacker, g.Ratio, interval)
+	return fmt.Sprintf("Cycle %d (%s) makes the best attacker, %s, need %.1f times as many traces (%s).", v.Cycle, plan, g.Attacker, g.Ratio, interval(g))
+}
+
+func interval(g *attack.Gain) string {
+	if g.High == nil {
+		return fmt.Sprintf("95%% interval from %.1f up", g.Low)
+	}
+	return fmt.Sprintf("95%% interval %.1f to %.1f", g.Low, *g.High)
+}
+
+// searchLine gives the gain against a search of whole columns, if it needs fewer traces than any attack that was run.
+func searchLine(v *result.Verdict, traces int) string {
+	g := v.SearchGain
+	if g == nil || g.AtLeast || g.Attacker != attack.Columns {
+		return ""
+	}
+	only := ""
+	if v.Gain != nil && g.Ratio < v.Ratio {
+		only = "only "
+	}
+	return fmt.Sprintf("Against an attacker who tries all 2^32 guesses for each column of the key, as a lab can, the gain is %s%.1f (%s): %s → %s traces. That is an estimate from the true key; the search was not run.",
+		only, g.Ratio, interval(g), result.Count(g.Before.MedianByte, traces), result.Count(g.After.MedianByte, traces))
 }
 
 // oracleCount returns the traces that the attacker who is told the delays needs, if every other needs over twice as many.
@@ -147,8 +167,8 @@ func notAttacked(v *result.Verdict, chosen *build) []string {
 		"attacks that join many intermediate values, such as belief propagation, and chosen plaintexts",
 		"electromagnetic probes, faults and the quality of the product's random numbers",
 	}
-	if len(chosen.plan.Noise.Hidden) > 0 {
-		list = append(list, "guesses at two or more key bytes at once: trying all 2^32 for each column against MixColumns needs far fewer traces")
+	if slices.ContainsFunc(v.Attacks, func(o attack.Outcome) bool { return o.Estimated }) {
+		list = append(list, "guesses that join several columns, and so reach the middle rounds; the search of one column at a time was estimated, not run")
 	}
 	if !chosen.ours() {
 		list = append(list, "whatever the image does outside its own trigger pulse")

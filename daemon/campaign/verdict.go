@@ -71,11 +71,15 @@ func (c *Campaign) chosen() int {
 
 // confirm attacks cycle 0 and the chosen build side by side, on traces of the whole call that chose nothing.
 func (c *Campaign) confirm(ctx context.Context, index int, chosen *build) (*result.Verdict, error) {
+	always := []attack.Name{attack.Template}
+	if len(chosen.plan.Noise.Hidden) > 0 {
+		always = append(always, attack.Slots, attack.Columns)
+	}
 	measure := func(name string, b *build, ttest bool) (*measurement, error) {
 		t := take{
 			build: b, dir: c.verdictPath(name), seed: c.seed().Derive("verdict "+name, 0),
 			wholeCall: true, counts: c.Settings.verdictCounts(),
-			attackers: distinct(c.panel(), c.Settings.Verdict.Attackers, []attack.Name{attack.Template}),
+			attackers: distinct(c.panel(), c.Settings.Verdict.Attackers, always),
 		}
 		if !ttest {
 			t.counts.ttest = 0
@@ -105,6 +109,9 @@ func (c *Campaign) confirm(ctx context.Context, index int, chosen *build) (*resu
 	if g := v.Gain; g != nil && index == 0 {
 		// A build gains nothing over itself, with no uncertainty.
 		v.Gain = &attack.Gain{Attacker: g.Attacker, BaselineAttacker: g.Attacker, Ratio: 1, Low: 1, High: new(1.0), Before: g.Before, After: g.After}
+	}
+	if index > 0 {
+		v.SearchGain = attack.CompareWithSearch(v.Baseline, v.Attacks, c.seed().Derive("verdict", 0))
 	}
 	v.Statement, v.NotAttacked = statement(c.Summary, v), notAttacked(v, chosen)
 	return v, nil

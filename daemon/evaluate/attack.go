@@ -44,6 +44,9 @@ func Attack(ctx context.Context, req attack.Request) (*AttackResult, error) {
 	} else if req.Profile != nil && !slices.ContainsFunc(req.Attackers, attack.Name.Profiled) {
 		return nil, capture.BadInput(errors.New("none of these attackers uses the profiling set: add template to them"))
 	}
+	if slices.Equal(req.Attackers, []attack.Name{attack.Columns}) {
+		req.Attackers = []attack.Name{attack.Slots, attack.Columns} // it builds on slots, and guesses no key itself
+	}
 	r := new(AttackResult)
 	if err := r.prepare(ctx, &req); err != nil {
 		return nil, err

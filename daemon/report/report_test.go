@@ -121,6 +121,8 @@ func TestReportOfLessThanAWholeCampaign(t *testing.T) {
 		"is queued, with 0 of 2 cycles":    func(s *result.Summary) { *s = result.Summary{State: result.Queued, Planned: 2} },
 		"Cycle 1, on the cycle's own":      func(s *result.Summary) { s.State, s.Verdict = result.Paused, nil },
 		"The statement.":                   func(s *result.Summary) { s.Verdict.Gain, s.Verdict.Attacks = nil, nil },
+		"Estimated gain against":           func(s *result.Summary) { s.Verdict.SearchGain = &attack.Gain{Ratio: 2} },
+		"not an attack that was run":       func(s *result.Summary) { s.Verdict.Attacks[0].Estimated = true },
 		"cycle 7 are left out":             func(s *result.Summary) { s.Cycles[1].Index, s.Verdict.Cycle = 7, 7 },
 		"As recorded.":                     func(s *result.Summary) { s.Bench, s.Cycles, s.Verdict = "replay", []result.Cycle{{}}, nil },
 		"failed, with 0 of 2 cycles measu": func(s *result.Summary) { s.State, s.Cycles, s.Verdict = result.Failed, nil, nil },

@@ -189,8 +189,10 @@ type Verdict struct {
 	Cycle int `json:"cycle"`
 	// Gain is nil when it could not be measured; Statement then says why.
 	*attack.Gain
-	Overhead   float64 `json:"overhead"`
-	ExtraBytes int     `json:"extra_flash_bytes"`
+	// SearchGain also counts, on both builds, the estimate for a search of 2^32 guesses a column. It is nil where none was made.
+	SearchGain *attack.Gain `json:"search_gain,omitempty"`
+	Overhead   float64      `json:"overhead"`
+	ExtraBytes int          `json:"extra_flash_bytes"`
 	// Statement is the verdict in plain words, a sentence or two per entry.
 	Statement   []string `json:"statement"`
 	NotAttacked []string `json:"not_attacked"`
@@ -202,6 +204,14 @@ type Verdict struct {
 	Attacks  []attack.Outcome `json:"attacks"`
 	// TTests has one entry for each fixed plaintext tried on the chosen build.
 	TTests []TTest `json:"ttests,omitempty"`
+}
+
+// LowestGain returns the least that the gain may be: the lower of the low ends of Gain, which must not be nil, and SearchGain.
+func (v *Verdict) LowestGain() float64 {
+	if v.SearchGain != nil {
+		return min(v.Low, v.SearchGain.Low)
+	}
+	return v.Low
 }
 
 // verdictFields is Verdict without its methods.

@@ -43,6 +43,8 @@ function costFigure(parent, height = 260) {
     const series = [...new Set(tried.map(c => c.defence))].map((defence, i) => dots(defence, "s" + i % 9,
       tried.filter(c => c.defence === defence).map(c => ({...c.provisional_gain, overhead: c.overhead, label: `cycle ${c.index}`})), 3.5));
     if (v?.gain && v.overhead) series.push(dots("verdict", "ink", [{...v, label: `cycle ${v.cycle} on fresh traces`}], 5));
+    if (v?.search_gain && v.overhead) series.push(dots("column search, estimated", "s9",
+      [{...v.search_gain, overhead: v.overhead, label: `cycle ${v.cycle}, estimate for 2^32 guesses a column`}], 5));
     chart.set(series, [{name: "no gain", y: 1}]);
   };
 }
