@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -91,7 +90,7 @@ func Execute(ctx context.Context, job Job) (*result.Summary, error) {
 
 // mendable reports whether an operator can put err right and resume.
 func mendable(err error) bool {
-	return slices.ContainsFunc([]error{capture.ErrBenchDown, capture.ErrScope, capture.ErrLink, campaign.ErrNoRoom, syscall.ENOSPC, syscall.EDQUOT},
+	return isFull(err) || slices.ContainsFunc([]error{capture.ErrBenchDown, capture.ErrScope, capture.ErrLink, campaign.ErrNoRoom},
 		func(target error) bool { return errors.Is(err, target) })
 }
 
