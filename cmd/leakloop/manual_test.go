@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -66,13 +67,13 @@ func TestTheManualsCommandsRun(t *testing.T) {
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	root := testenv.Root(t)
 	pages, _ := filepath.Glob(filepath.Join(root, "docs", "*.md"))
-	for _, page := range append(pages, filepath.Join(root, "README.md")) {
+	for _, page := range append(pages, filepath.Join(root, "README.md"), filepath.Join(root, "CHANGELOG.md")) {
 		text, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(?:#([^)]+))?\)`).FindAllStringSubmatch(string(text), -1) {
-			target := filepath.Join(filepath.Dir(page), link[1])
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(string(text), -1) {
+			target := filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page)))
 			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", filepath.Base(page), err)
 			}
