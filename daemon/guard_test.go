@@ -165,7 +165,8 @@ func TestOpenAPIDescribesTheRoutesAndMessages(t *testing.T) {
 		}
 	}
 	for _, message := range []reflect.Type{
-		reflect.TypeFor[api.Error](), reflect.TypeFor[api.List](), reflect.TypeFor[api.Entry](), reflect.TypeFor[api.Progress](), reflect.TypeFor[api.Bench](),
+		reflect.TypeFor[api.Error](), reflect.TypeFor[api.List](), reflect.TypeFor[api.Entry](), reflect.TypeFor[api.Bench](),
+		reflect.TypeFor[result.Work](), reflect.TypeFor[result.BenchTime](),
 		reflect.TypeFor[api.Files](), reflect.TypeFor[campaign.Estimate](), reflect.TypeFor[result.Need](),
 		reflect.TypeFor[result.Summary](), reflect.TypeFor[result.Cycle](), reflect.TypeFor[result.Verdict](),
 		reflect.TypeFor[view.Curve](), reflect.TypeFor[view.Curves](), reflect.TypeFor[view.Code](),

@@ -301,14 +301,7 @@ func (q *queue) describe(it *item) api.Entry {
 	}
 	if live := q.display.Live(); live.Summary != nil && live.Summary.ID == e.ID {
 		e.Cycles = len(live.Summary.Cycles)
-		e.Progress = &api.Progress{
-			Cycle:      live.Cycle,
-			Confirming: live.Confirming,
-			Phase:      live.Phase,
-			Activity:   live.Activity,
-			Done:       live.Done,
-			Total:      live.Total,
-		}
+		e.Progress = &live.Progress
 	}
 	return e
 }

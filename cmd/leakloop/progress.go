@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
@@ -70,12 +69,5 @@ func (v *progressView) show(live result.Live) {
 	if !v.terminal || live.Phase == result.Idle {
 		return
 	}
-	line := fmt.Sprintf("%s, %s: %s", stage, live.Phase, live.Activity)
-	if live.Total > 0 {
-		line += fmt.Sprintf(" %d/%d", live.Done, live.Total)
-	}
-	if snr := live.Image.SNR; snr != nil {
-		line += fmt.Sprintf(", SNR %.2f", slices.Max(snr.Peak[:]))
-	}
-	fmt.Fprintf(v.w, "%.78s", line)
+	fmt.Fprintf(v.w, "%.79s", stage+", "+report.Doing(&live.Progress))
 }

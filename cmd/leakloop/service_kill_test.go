@@ -39,7 +39,8 @@ func killRepeatedly(t *testing.T, kills, cycles, traces int) {
 		phase, share := phases[random.IntN(len(phases))], random.Float64()
 		at := s.await(func(e api.Entry) bool {
 			p := e.Progress
-			return p.Phase == phase && float64(p.Done) >= share*float64(p.Total) && (p.Total > 0 || phase != result.Capture) ||
+			return p.Analysis != nil && p.Analysis.Phase == phase ||
+				p.Phase == phase && float64(p.Done) >= share*float64(p.Total) && (p.Total > 0 || phase != result.Capture) ||
 				e.Cycles > from.Cycles || p.Confirming && (p.Phase == result.Attack || p.Done > 0)
 		})
 		time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/leakloop/leakloop/daemon/api"
+	"github.com/leakloop/leakloop/daemon/report"
 	"github.com/leakloop/leakloop/daemon/result"
 )
 
@@ -53,10 +54,8 @@ func printQueue(w io.Writer, entries []api.Entry) {
 	fmt.Fprintln(table, "ID\tSTATE\tCYCLES\tNAME\tNOTE")
 	for _, e := range entries {
 		note, _, _ := strings.Cut(e.Cause, "\n")
-		if p := e.Progress; p != nil && p.Total > 0 {
-			note = fmt.Sprintf("%s: %s, %d of %d", p.Phase, p.Activity, p.Done, p.Total)
-		} else if p != nil {
-			note = fmt.Sprintf("%s: %s", p.Phase, p.Activity)
+		if e.Progress != nil {
+			note = report.Doing(e.Progress)
 		} else if e.State == result.Done && e.Outcome != "" {
 			note = string(e.Outcome)
 		}

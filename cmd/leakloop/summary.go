@@ -52,6 +52,9 @@ func printSummary(w io.Writer, s *result.Summary) {
 		printLeaks(w, s.Cycles[0].Leaks)
 	}
 	fmt.Fprintf(w, "\nCampaign %s is %s: firmware %s on the %s bench, seed %d.\n", s.ID, s.State, s.Setup.Firmware, s.Bench, s.Setup.Seed)
+	if s.BenchTime != nil {
+		fmt.Fprintln(w, report.Idleness(s.BenchTime))
+	}
 	if s.Cause != "" && s.State == result.Done {
 		printWrapped(w, "", "It ended early: "+s.Cause+".")
 	} else if s.Cause != "" {

@@ -60,23 +60,12 @@ type Entry struct {
 	// Missed says that a threshold under require: was not met.
 	Missed bool `json:"missed,omitempty"`
 	// Progress is there while the campaign runs.
-	Progress *Progress `json:"progress,omitempty"`
+	Progress *result.Progress `json:"progress,omitempty"`
 }
 
 // Final reports whether the campaign will never run again.
 func (e Entry) Final() bool {
 	return e.State == result.Done || e.State == result.Stopped || e.State == result.Failed
-}
-
-// Progress is what a running campaign is doing. Done and Total count traces, if the step has any.
-type Progress struct {
-	Cycle int `json:"cycle"`
-	// Confirming says that Cycle is the chosen build, and is being measured again for the verdict.
-	Confirming bool         `json:"confirming"`
-	Phase      result.Phase `json:"phase"`
-	Activity   string       `json:"activity"`
-	Done       int          `json:"done"`
-	Total      int          `json:"total"`
 }
 
 // List is every campaign, oldest first.

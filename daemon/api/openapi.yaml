@@ -305,15 +305,32 @@ components:
         outcome: {$ref: "#/components/schemas/Outcome"}
         missed: {type: boolean, description: A requirement was not met}
         progress: {$ref: "#/components/schemas/Progress"}
-    Progress:
+    Work:
       type: object
       properties:
-        cycle: {type: integer}
-        confirming: {type: boolean, description: The cycle is the chosen build and is being measured again for the verdict}
         phase: {type: string, enum: [idle, build, check, flash, capture, locate, attack]}
         activity: {type: string}
         done: {type: integer}
         total: {type: integer}
+        share: {type: number, description: How much of the activity is done}
+        seconds_left: {type: integer, description: Of the activity; absent until its pace is known}
+    Progress:
+      description: The work is the bench's or, while the bench waits for it, the analysis's
+      allOf:
+        - $ref: "#/components/schemas/Work"
+        - type: object
+          properties:
+            cycle: {type: integer}
+            confirming: {type: boolean, description: The cycle is the chosen build and is being measured again for the verdict}
+            analysis: {$ref: "#/components/schemas/Work"}
+            bench_time: {$ref: "#/components/schemas/BenchTime"}
+    BenchTime:
+      type: object
+      description: Wall time on the bench, and the part of it in which nothing was flashed or captured
+      properties:
+        seconds: {type: number}
+        idle_seconds: {type: number}
+        idle_share: {type: number}
     Bench:
       type: object
       properties:
@@ -334,6 +351,7 @@ components:
         state: {$ref: "#/components/schemas/State"}
         cause: {type: string}
         started: {type: string, format: date-time}
+        bench_time: {$ref: "#/components/schemas/BenchTime"}
         finished: {type: string, format: date-time}
         bench: {type: string, description: The kind of bench that measured every figure}
         setup: {type: object}

@@ -83,6 +83,7 @@ func (c *Campaign) storedBuild(ctx context.Context, cycle int) (build, error) {
 
 // newBuild builds the first plan on offer that keeps within the budgets.
 func (c *Campaign) newBuild(ctx context.Context, cycle int) (build, error) {
+	c.Display.Enter(result.Build, "choosing what to try next")
 	s := &c.Settings
 	refusal := "no leak that the " + string(s.Defence) + " defence can work on was found, so nothing more was flashed"
 	if leaks := c.history[0].Cycle.Leaks; len(leaks) > 0 && c.Firmware.cipher != nil &&

@@ -32,7 +32,7 @@ type Options struct {
 	Bench    *capture.Bench
 	Display  *result.Display
 	Log      *slog.Logger
-	// Clock paces live training. It is not the bench's.
+	// Clock paces live training and times the campaign. It is not the bench's.
 	Clock capture.Clock
 }
 
@@ -56,6 +56,9 @@ func Run(ctx context.Context, o Options, summary *result.Summary) error {
 	if o.Bench.Recording != nil {
 		return c.replay(ctx)
 	}
+	o.Display.Follow(c.station.Meter)
+	defer o.Display.Follow(nil)
+	defer c.readMeter()
 	if err := c.resume(ctx); err != nil {
 		return err
 	}
@@ -74,6 +77,7 @@ func (c *Campaign) openStation() (err error) {
 	o := measure.Options{
 		Dir: string(c.Folder), RangeVolts: c.summary.Setup.RangeVolts,
 		WindowCycles: s.WindowCycles, MaxClipped: s.MaxClipped, Display: c.Display, Log: c.Log, Clock: c.Clock,
+		Meter: result.NewMeter(c.Clock, c.summary.BenchTime),
 	}
 	if c.Firmware != nil {
 		o.Primitive = c.Firmware.target.Primitive
@@ -122,22 +126,44 @@ func (c *Campaign) resume(ctx context.Context) error {
 	return c.save()
 }
 
-// calibrate fits the bench to a build, and records the range before anything is captured on it.
-func (c *Campaign) calibrate(ctx context.Context, r measure.Request) error {
+// capture flashes a build, fits the bench to it, and records the traces that its analysis needs.
+func (c *Campaign) capture(ctx context.Context, r measure.Request) (*measure.Captures, error) {
+	if err := c.station.Flash(ctx, r.Build); err != nil {
+		return nil, err
+	}
 	found, err := c.station.Calibrate(ctx, r)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	// The range is on record before anything is captured on it.
 	c.summary.Setup.RangeVolts = found.RangeVolts
 	c.note(found.Steps, found.Cautions)
-	return c.save()
+	if err := c.save(); err != nil {
+		return nil, err
+	}
+	return c.station.Capture(ctx, r)
+}
+
+// measurement returns what some captures showed, and notes how they were taken.
+func (c *Campaign) measurement(captures *measure.Captures) *measure.Measurement {
+	m := captures.Measurement()
+	c.summary.Setup.IntervalSeconds = m.Layout.Interval
+	c.note(m.Steps, m.Cautions)
+	return m
 }
 
 // save writes the summary and shows a copy. Its slices are shared, so they are only ever replaced.
 func (c *Campaign) save() error {
+	c.readMeter()
 	shown := *c.summary
 	c.Display.Update(func(live *result.Live) { live.Summary = &shown })
 	return c.Folder.WriteSummary(c.summary)
+}
+
+func (c *Campaign) readMeter() {
+	if c.Bench.Recording == nil {
+		c.summary.BenchTime = c.station.Meter.Read()
+	}
 }
 
 // warnOf notes what checking a build found.

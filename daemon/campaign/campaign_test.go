@@ -264,11 +264,21 @@ func TestRandomSitesCostTheSame(t *testing.T) {
 	}
 }
 
-func TestALongTTestResumesWhereItStopped(t *testing.T) {
+func TestALongTTestResumesWhereItStoppedBesideTheAnalysis(t *testing.T) {
 	const traces = 30_000
 	job := newJob(t, fmt.Sprintf("cycles=1 traces=40 keep=statistics ttest_traces=%d", traces))
 	interrupt(t, job, traces/3)
-	test := finish(t, job).Cycles[0].TTest
+	paused := *job.Display.Live().BenchTime
+	var ended []result.Phase
+	job.Display.PhaseEnded = func(phase result.Phase, _ time.Duration) { ended = append(ended, phase) }
+	s := finish(t, job)
+	if !slices.Contains(ended[slices.Index(ended, result.Locate):], result.Capture) {
+		t.Errorf("the analysis waited for the t-test: the phases ended as %v", ended)
+	}
+	if all := s.BenchTime; all.IdleSeconds <= paused.IdleSeconds || all.Seconds-all.IdleSeconds <= paused.Seconds-paused.IdleSeconds {
+		t.Errorf("the bench's time went from %+v to %+v", paused, all)
+	}
+	test := s.Cycles[0].TTest
 	// The traces to attack and to profile on, the test, and its control.
 	const all = 40 + 40 + traces + traces/10
 	if stored := job.Display.Live().Counters.Traces.Stored; stored != all || test.Traces != traces || test.Growth[0].Traces > 1000 {

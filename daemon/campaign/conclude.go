@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/daemon/defence"
 	"github.com/leakloop/leakloop/daemon/measure"
 	"github.com/leakloop/leakloop/daemon/report"
@@ -97,6 +98,7 @@ func (c *Campaign) handOver(ctx context.Context, index int, b build) error {
 	if !b.Image.Built() || index == 0 || c.Settings.Freeze {
 		return nil
 	}
+	c.Display.Enter(result.Build, "the hardened library")
 	library, err := b.plan.Library()
 	if err != nil {
 		return err
@@ -140,20 +142,19 @@ func (c *Campaign) confirm(ctx context.Context, index int, chosen build) (*resul
 	c.Display.Update(func(live *result.Live) { live.Confirming = true })
 	defer c.Display.Update(func(live *result.Live) { live.Confirming = false })
 	untouched := c.Firmware.untouched
-	t := c.verdictTask(baselineDir, 0, untouched)
+	tasks := []task{c.verdictTask(baselineDir, 0, untouched)}
 	if index > 0 {
-		t.Counts.TTest = 0
+		tasks[0].Counts.TTest = 0
+		tasks = append(tasks, c.verdictTask(chosenDir, index, chosen))
 	}
-	baseline, err := c.measure(ctx, t)
+	measured, err := c.measure(ctx, tasks...)
 	if err != nil {
 		return nil, err
 	}
-	defended, tally := baseline, baseline.Tally
-	if index > 0 {
-		if defended, err = c.measure(ctx, c.verdictTask(chosenDir, index, chosen)); err != nil {
-			return nil, err
-		}
-		tally.Add(defended.Tally)
+	baseline, defended := measured[0], measured[len(measured)-1]
+	var tally capture.Tally
+	for _, m := range measured {
+		tally.Add(m.Tally)
 	}
 
 	cycles, target := c.summary.Cycles, c.Settings.target()

@@ -158,10 +158,11 @@ func (c *Campaign) replay(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m, err := c.analyse(ctx, t, captures)
-	if err != nil {
+	c.Display.Enter(result.Idle, "")
+	if err := captures.Analyse(ctx, t.search, t.panel); err != nil {
 		return err
 	}
+	m := c.measurement(captures)
 	c.summary.Cause = "a recording cannot be rebuilt or profiled, so it has one cycle and no verdict"
 	cycle := newCycle(0, defence.Plan{Kind: defence.None, Description: "as recorded"}, m)
 	cycle.Finding = verdict.Judge(evidence(m), s.target())

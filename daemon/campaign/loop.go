@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/leakloop/leakloop/daemon/defence"
 	"github.com/leakloop/leakloop/daemon/measure"
+	"github.com/leakloop/leakloop/daemon/result"
 )
 
 // loop runs cycles, and confirms the chosen build on fresh traces. If it falls short there, the cycles may go on.
@@ -30,42 +33,53 @@ func (c *Campaign) runCycles(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		measurement, err := c.measure(ctx, c.cycleTask(index, build))
+		measured, err := c.measure(ctx, c.cycleTask(index, build))
 		if err != nil {
 			return fmt.Errorf("cycle %d: %w", index, err)
 		}
-		if err := c.record(index, build, measurement); err != nil {
+		if err := c.record(index, build, measured[0]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// measure flashes a build, captures on it, locates its leaks and attacks it.
-func (c *Campaign) measure(ctx context.Context, t task) (*measure.Measurement, error) {
-	if err := c.station.Flash(ctx, t.Build); err != nil {
-		return nil, err
+// measure flashes each build in turn, captures on it, locates its leaks and attacks it. The bench does not wait for
+// an analysis: it goes on to the build's t-tests and to the next build. Analyses take turns, which bounds the memory.
+func (c *Campaign) measure(ctx context.Context, tasks ...task) (measured []*measure.Measurement, err error) {
+	var all []*measure.Captures
+	ready := make(chan func() error, len(tasks))
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		defer close(ready)
+		defer c.Display.Enter(result.Idle, "")
+		for _, t := range tasks {
+			captures, err := c.capture(ctx, t.Request)
+			if err != nil {
+				return err
+			}
+			all = append(all, captures)
+			ready <- func() error { return captures.Analyse(ctx, t.search, t.panel) }
+			if err := captures.TTest(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	group.Go(func() error {
+		for analyse := range ready {
+			if err := analyse(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	err = group.Wait()
+	for _, captures := range all {
+		if err == nil {
+			measured = append(measured, c.measurement(captures))
+		}
+		err = errors.Join(err, captures.Close())
 	}
-	if err := c.calibrate(ctx, t.Request); err != nil {
-		return nil, err
-	}
-	captures, err := c.station.Capture(ctx, t.Request)
-	if err != nil {
-		return nil, err
-	}
-	defer captures.Close()
-	return c.analyse(ctx, t, captures)
-}
-
-func (c *Campaign) analyse(ctx context.Context, t task, captures *measure.Captures) (*measure.Measurement, error) {
-	if err := captures.Locate(ctx, t.search); err != nil {
-		return nil, err
-	}
-	if err := captures.Attack(ctx, t.panel); err != nil {
-		return nil, err
-	}
-	measurement := captures.Measurement()
-	c.summary.Setup.IntervalSeconds = measurement.Layout.Interval
-	c.note(measurement.Steps, measurement.Cautions)
-	return measurement, nil
+	return measured, err
 }

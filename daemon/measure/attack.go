@@ -19,15 +19,16 @@ type Panel struct {
 	Thorough bool
 }
 
-// Attack sets a panel on the traces. A primitive that has no attackers gets no outcomes.
-func (c *Captures) Attack(ctx context.Context, panel Panel) error {
+// runPanel sets a panel on the traces. A primitive that has no attackers gets no outcomes.
+func (c *Captures) runPanel(ctx context.Context, panel Panel) error {
 	request := attack.Request{
 		Set: c.attack, Profile: c.profiling, TrueKey: c.station.Key, Replay: c.attackReplay(),
 		Thorough: panel.Thorough, Seed: c.request.Seed.Derive("attack", 0),
 		Progress: func(p attack.Progress) {
 			if p.Outcome == nil && p.Share == 0 {
-				c.station.Display.Enter(result.Attack, string(p.Attacker))
+				c.station.Display.Analyse(result.Attack, string(p.Attacker))
 			}
+			c.station.Display.Analysed(p.Share)
 			if p.Outcome != nil {
 				c.showKeyBits(p.Attacker, p.Outcome.EntropyBits)
 			}

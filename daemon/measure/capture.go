@@ -71,6 +71,8 @@ func (k Keep) Stores(cycles int) bool { return k == KeepAll || k == KeepShort &&
 func MemoryBytes(samples int) int64 { return 400<<20 + 600*int64(samples) }
 
 // Captures are the traces of one build, and the evidence drawn from them so far. Close them.
+//
+// Analyse and TTest may run at once: each writes fields of its own, and reads none of the other's.
 type Captures struct {
 	station *Station
 	request Request
@@ -88,12 +90,13 @@ type Captures struct {
 
 	attack, profiling capture.Set // steady; a recording has no profiling set
 	files             []*tracefile.File
-	secret, public    []evidence
-	found             Measurement
+	// located is Analyse's evidence. secret and public are TTest's.
+	located, secret, public []evidence
+	found                   Measurement
 }
 
-// Capture records all that a request asks for on the build that the board runs, with the
-// statistics that stream. Traces already in the request's folder are not captured again.
+// Capture records the traces to attack and to profile on, of the build that the board runs.
+// Traces already in the request's folder are not captured again.
 func (s *Station) Capture(ctx context.Context, r Request) (*Captures, error) {
 	c, err := s.prepare(ctx, r)
 	if err != nil {
@@ -104,7 +107,7 @@ func (s *Station) Capture(ctx context.Context, r Request) (*Captures, error) {
 	}
 	c.found.Coverage.Replayed = c.values != nil
 	c.chooseSpans()
-	if err := c.captureAll(ctx); err != nil {
+	if err := c.captureSets(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -154,7 +157,7 @@ func (s *Station) prepare(ctx context.Context, r Request) (*Captures, error) {
 	return c, c.fitClock(&pilot)
 }
 
-func (c *Captures) captureAll(ctx context.Context) (err error) {
+func (c *Captures) captureSets(ctx context.Context) (err error) {
 	s, r := c.station, c.request
 	if err := c.narrowScope(ctx); err != nil {
 		return err
@@ -178,9 +181,12 @@ func (c *Captures) captureAll(ctx context.Context) (err error) {
 	if c.profiling, err = c.captureSet(ctx, profilingName, s.job(r, profilingName, capture.RandomKeys), traces); err != nil {
 		return err
 	}
-	if err := c.widenScope(ctx); err != nil {
-		return err
-	}
+	return c.widenScope(ctx)
+}
+
+// TTest captures the request's t-tests, which keep no analysis waiting. The board must still run the build.
+func (c *Captures) TTest(ctx context.Context) error {
+	r := c.request
 	for k := 0; k < r.Counts.FixedInputs && r.Counts.TTest > 0; k++ {
 		if err := c.runTTest(ctx, k); err != nil {
 			return err

@@ -25,16 +25,16 @@ func (c *Captures) code() *result.Detail {
 	return detail
 }
 
-// shadedCode returns the listing shaded by all the evidence so far, and shows it.
-func (c *Captures) shadedCode() *result.Detail {
+// shadedCode returns the listing shaded by some evidence, and shows it.
+func (c *Captures) shadedCode(secret, public []evidence) *result.Detail {
 	detail := c.code()
-	for _, e := range c.secret {
+	for _, e := range secret {
 		if step, ok := c.step(e); ok {
 			line := &detail.Listing[step.Entry]
 			line.SNR, line.T = max(line.SNR, e.snr), max(line.T, e.t)
 		}
 	}
-	for _, e := range c.public {
+	for _, e := range public {
 		if step, ok := c.step(e); ok {
 			if line := &detail.Listing[step.Entry]; line.Public || line.SNR == 0 && line.T == 0 {
 				line.T, line.Public = max(line.T, e.t), true

@@ -23,8 +23,17 @@ type Search struct {
 	OnePixel []int
 }
 
-// Locate holds every significant leak against the build's instructions.
-func (c *Captures) Locate(ctx context.Context, search Search) error {
+// Analyse locates the leaks and sets a panel on the traces. It needs no instrument.
+func (c *Captures) Analyse(ctx context.Context, search Search, panel Panel) error {
+	defer c.station.Display.Analyse(result.Idle, "")
+	if err := c.locate(ctx, search); err != nil {
+		return err
+	}
+	return c.runPanel(ctx, panel)
+}
+
+// locate holds every significant leak against the build's instructions.
+func (c *Captures) locate(ctx context.Context, search Search) error {
 	display := c.station.Display
 	set, labels, err := c.labelled(ctx)
 	if err != nil || len(labels) == 0 {
@@ -35,9 +44,9 @@ func (c *Captures) Locate(ctx context.Context, search Search) error {
 			return err
 		}
 	}
-	c.shadedCode()
+	c.shadedCode(c.located, nil)
 	if search.AdvMask {
-		display.Enter(result.Locate, "AdvMask")
+		display.Analyse(result.Locate, "AdvMask")
 		if err := c.locateByAdvMask(ctx, set, labels[:min(len(labels), keyBytes)]); err != nil {
 			return err
 		}
@@ -45,7 +54,7 @@ func (c *Captures) Locate(ctx context.Context, search Search) error {
 	if len(search.OnePixel) == 0 || !c.measuresAES() {
 		return nil
 	}
-	display.Enter(result.Locate, "one-pixel attack")
+	display.Analyse(result.Locate, "one-pixel attack")
 	return c.locateByOnePixel(ctx, set, search.OnePixel)
 }
 
@@ -69,8 +78,8 @@ func (c *Captures) position(label int) int {
 }
 
 func (c *Captures) locateBySNR(ctx context.Context, steady capture.Set, labels []stats.Label) error {
-	c.station.Display.Enter(result.Locate, "SNR")
-	found, err := leakage.Sweep{Alpha: siteAlpha}.SNR(ctx, c.aligned(steady), labels)
+	c.station.Display.Analyse(result.Locate, "SNR")
+	found, err := leakage.Sweep{Alpha: siteAlpha, Progress: c.station.Display.Analysed}.SNR(ctx, c.aligned(steady), labels)
 	if err != nil {
 		return err
 	}
@@ -89,7 +98,7 @@ func (c *Captures) locateBySNR(ctx context.Context, steady capture.Set, labels [
 		samples := slices.DeleteFunc(onsets(snr, curve.Threshold, c.perCycle()), func(t int) bool { return !robust[t] })
 		bySNR, bySignal := amongStrongest(samples, func(t int) float64 { return snr[t] }), amongStrongest(samples, signal)
 		for _, t := range samples {
-			c.secret = append(c.secret, evidence{
+			c.located = append(c.located, evidence{
 				test: BySNR, sample: t, position: c.position(label), snr: snr[t], strongest: bySNR(t) || bySignal(t),
 			})
 		}
@@ -124,7 +133,10 @@ func (c *Captures) locateByAdvMask(ctx context.Context, steady capture.Set, labe
 	if steady.Len() < localize.MinTraces {
 		return nil
 	}
-	found, err := localize.Locate(ctx, c.aligned(steady), labels, localize.Options{Seed: c.request.Seed.Derive("advmask", 0)})
+	found, err := localize.Locate(ctx, c.aligned(steady), labels, localize.Options{
+		Seed:     c.request.Seed.Derive("advmask", 0),
+		Progress: func(done, total int) { c.station.Display.Analysed(float64(done) / float64(total)) },
+	})
 	if err != nil {
 		return err
 	}
@@ -147,15 +159,12 @@ func (c *Captures) locateByAdvMask(ctx context.Context, steady capture.Set, labe
 			samples := onsets(power, 0, c.perCycle())
 			leads := amongStrongest(samples, func(t int) float64 { return power[t] })
 			for _, t := range samples {
-				c.secret = append(c.secret, evidence{test: test, sample: t, position: c.position(position), snr: power[t], strongest: leads(t)})
+				c.located = append(c.located, evidence{test: test, sample: t, position: c.position(position), snr: power[t], strongest: leads(t)})
 			}
 		}
 	}
 	curve := envelope(curves)
-	c.station.Display.Update(func(live *result.Live) {
-		live.Image.Mask, live.Image.Curves.Mask = mask, curve
-		live.Counters.MaskSteps += mask.Steps
-	})
+	c.showMask(mask, curve, mask.Steps)
 	c.found.Mask, c.found.Detail.Curves.Mask = mask, curve
 	return nil
 }
@@ -169,6 +178,7 @@ func (c *Captures) locateByOnePixel(ctx context.Context, steady capture.Set, pos
 		study, err := onepixel.Run(ctx, c.aligned(steady), onepixel.Options{
 			Network: attack.MLP, Model: stats.Weight, Byte: position, Goal: onepixel.Target, Traces: perturbed,
 			Alpha: siteAlpha / float64(len(positions)), Seed: c.request.Seed.Derive("onepixel", position),
+			Progress: func(share float64) { c.station.Display.Analysed((float64(i) + share) / float64(len(positions))) },
 		})
 		if err != nil {
 			return err
@@ -184,7 +194,7 @@ func (c *Captures) locateByOnePixel(ctx context.Context, steady capture.Set, pos
 		for place, peak := range study.Peaks {
 			if after, _ := slices.BinarySearch(starts, (c.spans.whole(peak)/c.perCycle()+1)*c.perCycle()); after > 0 {
 				t := starts[after-1]
-				c.secret = append(c.secret, evidence{test: ByOnePixel, sample: t, position: position, snr: power[t], strongest: place == 0})
+				c.located = append(c.located, evidence{test: ByOnePixel, sample: t, position: position, snr: power[t], strongest: place == 0})
 			}
 		}
 	}

@@ -1,6 +1,8 @@
 package measure
 
 import (
+	"slices"
+
 	"github.com/leakloop/leakloop/analysis/onepixel"
 	"github.com/leakloop/leakloop/analysis/rank"
 	"github.com/leakloop/leakloop/capture"
@@ -35,7 +37,7 @@ type Measurement struct {
 	Detail  result.Detail
 }
 
-// Measurement returns all that has been found.
+// Measurement returns all that has been found, once Analyse and TTest have ended.
 func (c *Captures) Measurement() *Measurement {
 	m := c.found
 	m.Layout, m.Traces, m.Steps = c.storedLayout(), c.attack.Len(), c.steps()
@@ -45,9 +47,10 @@ func (c *Captures) Measurement() *Measurement {
 	if m.Clipped = c.station.tooClipped(m.Tally.Clipped, m.Tally.Stored); m.Clipped {
 		m.Cautions = append(m.Cautions, result.Clipped)
 	}
-	m.Leaks, m.Public = c.blame(c.secret), c.blame(c.public)
+	secret := slices.Concat(c.secret, c.located)
+	m.Leaks, m.Public = c.blame(secret), c.blame(c.public)
 	m.Sites = c.sites(c.changedSites(), m.Leaks)
-	m.Detail = *c.shadedCode()
+	m.Detail = *c.shadedCode(secret, c.public)
 	m.Detail.Curves = c.found.Detail.Curves
 	return &m
 }

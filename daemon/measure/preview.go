@@ -127,11 +127,7 @@ func (p *preview) train(stored *capture.Batch) {
 	}
 	mask := narrow(p.captures.spread(snapshot.Mask))
 	p.curves.Mask = mask
-	p.captures.station.Display.Update(func(live *result.Live) {
-		live.Image.Mask = &result.Mask{Steps: snapshot.Steps, Loss: snapshot.Loss}
-		live.Image.Curves.Mask = mask
-		live.Counters.MaskSteps += snapshot.Steps - p.steps
-	})
+	p.captures.showMask(&result.Mask{Steps: snapshot.Steps, Loss: snapshot.Loss}, mask, snapshot.Steps-p.steps)
 	p.steps = snapshot.Steps
 }
 

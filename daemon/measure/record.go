@@ -97,9 +97,8 @@ func (s *Station) pump(ctx context.Context, flow stream, tally capture.Tally, se
 	perSlot := min(slotTraces(flow.layout), flow.traces)
 	buffer := ring.New(ringSlots, func() *delivery { return &delivery{Batch: capture.NewBatch(flow.layout, perSlot)} })
 	postFill := func(live *result.Live) { live.RingTraces = buffer.Backlog() * perSlot }
-	s.Display.Update(func(live *result.Live) {
-		live.Done, live.Total, live.RingCapacity = tally.Stored, flow.traces, ringSlots*perSlot
-	})
+	s.Display.Count(tally.Stored, flow.traces)
+	s.Display.Update(func(live *result.Live) { live.RingCapacity = ringSlots * perSlot })
 	defer s.Display.Update(func(live *result.Live) { live.RingTraces = 0 })
 
 	group, ctx := errgroup.WithContext(ctx)
@@ -170,8 +169,8 @@ func (s *Station) analyze(reader *ring.Reader[delivery], flow stream, tally capt
 		}
 		tally.Add(d.Tally())
 		tally.Add(d.rejected.Tally())
+		s.Display.Count(tally.Stored, flow.traces)
 		s.Display.Update(func(live *result.Live) {
-			live.Done += d.Len()
 			live.Counters.Analyzed += d.Len()
 			show(live)
 		})

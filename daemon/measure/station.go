@@ -1,7 +1,7 @@
 // Package measure runs one build on one bench, and returns what the traces show as a Measurement.
 //
-// A Station works the instruments: Flash, Calibrate, Capture. The Captures that it returns are then
-// searched for leaks and attacked. Progress goes to a display, which is written to and never read.
+// A Station works the instruments: Flash, Calibrate, Capture. The Captures that it returns are then analysed, while
+// the station goes on to their t-tests and to the next build. Progress goes to a display, which is written to and never read.
 package measure
 
 import (
@@ -54,6 +54,7 @@ type Options struct {
 	MaxClipped   float64
 
 	Display *result.Display
+	Meter   *result.Meter
 	Log     *slog.Logger
 	// Clock paces live training. It is not the bench's.
 	Clock capture.Clock
@@ -63,7 +64,7 @@ type Options struct {
 type Station struct {
 	Options
 	bench    *capture.Bench
-	acquirer *capture.Acquirer
+	acquirer meteredAcquirer
 	loaded   *Build         // what the board runs; nil until this process has made sure
 	timing   *timing.Timing // of the marker search; nil before it
 	// followed are the last two builds that were replayed, which the verdict is likely to want again.
@@ -72,7 +73,7 @@ type Station struct {
 
 // NewStation takes over a bench, and recalls what an earlier run in the same folder measured of it.
 func NewStation(bench *capture.Bench, o Options) (*Station, error) {
-	s := &Station{Options: o, bench: bench, acquirer: capture.NewAcquirer(bench, o.Log)}
+	s := &Station{Options: o, bench: bench, acquirer: meteredAcquirer{capture.NewAcquirer(bench, o.Log), o.Meter}}
 	s.acquirer.OnAttempt = o.Display.ShowHealth
 	return s, s.recallTiming()
 }
@@ -87,6 +88,7 @@ func (s *Station) Flash(ctx context.Context, b *Build) error {
 		live.Image = result.Image{SHA256: b.Image.SHA256, FlashBytes: b.Image.Bytes(), CPUCycles: b.CPUCycles()}
 	})
 	if b.Image.Bytes() == 0 {
+		defer s.Meter.Busy()()
 		s.loaded = b
 		return s.bench.Flasher.Restart(ctx)
 	}
@@ -94,6 +96,7 @@ func (s *Station) Flash(ctx context.Context, b *Build) error {
 }
 
 func (s *Station) load(ctx context.Context, b *Build) error {
+	defer s.Meter.Busy()()
 	s.loaded = nil
 	erased, err := s.bench.Flasher.Load(ctx, b.Image.Program)
 	s.Display.Update(func(live *result.Live) {

@@ -66,6 +66,17 @@ func (c *Captures) steps() (steps []string) {
 
 func (c *Captures) perCycle() int { return max(1, int(c.alignedLayout.SamplesPerCycle)) }
 
+// show changes what is displayed of the build, unless the board has gone on to another.
 func (c *Captures) show(change func(*result.Image)) {
-	c.station.Display.Update(func(live *result.Live) { change(&live.Image) })
+	c.station.Display.Update(func(live *result.Live) {
+		if b := c.request.Build; b == nil || b.Image.SHA256 == live.Image.SHA256 {
+			change(&live.Image)
+		}
+	})
+}
+
+// showMask shows the state of AdvMask after some more steps.
+func (c *Captures) showMask(mask *result.Mask, curve []float32, steps int) {
+	c.show(func(image *result.Image) { image.Mask, image.Curves.Mask = mask, curve })
+	c.station.Display.Update(func(live *result.Live) { live.Counters.MaskSteps += steps })
 }

@@ -148,6 +148,10 @@ func (s scrape) bench(live *result.Live) {
 	s.gauge("instrument_up", up, flag(live.TargetUp), label{"instrument", "target"})
 	s.gauge("ring_traces", "Traces waiting in the ring buffer for its slowest reader.", float64(live.RingTraces))
 	s.gauge("ring_capacity_traces", "Traces that the ring buffer can hold.", float64(live.RingCapacity))
+	if t := live.BenchTime; t != nil {
+		s.gauge("instrument_idle_ratio", "Share of the latest campaign's time in which nothing was flashed or captured.",
+			t.IdleShare)
+	}
 	if live.Chip.EraseBudget > 0 {
 		s.gauge(
 			"flash_wear_erases",

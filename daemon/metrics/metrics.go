@@ -25,7 +25,7 @@ const index = `<!doctype html>
 
 // New returns the handler of /, /metrics and /healthz. It watches the free space
 // of the file system that holds dir. It sets display.PhaseEnded, so call it before
-// a campaign uses the board.
+// a campaign uses the display.
 func New(display *result.Display, version, dir string) http.Handler {
 	phases := prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "leakloop_phase_duration_seconds",
@@ -38,9 +38,7 @@ func New(display *result.Display, version, dir string) http.Handler {
 		}
 	}
 	display.PhaseEnded = func(phase result.Phase, took time.Duration) {
-		if phase != result.Idle {
-			phases.WithLabelValues(string(phase)).Observe(took.Seconds())
-		}
+		phases.WithLabelValues(string(phase)).Observe(took.Seconds())
 	}
 
 	registry := prometheus.NewRegistry()
@@ -50,7 +48,7 @@ func New(display *result.Display, version, dir string) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		display.Live() // a wedged board would stop every reader, so it stops this answer too
+		display.Live() // a wedged display would stop every reader, so it stops this answer too
 		_, _ = io.WriteString(w, "ok\n")
 	})
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, index) })

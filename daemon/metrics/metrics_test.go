@@ -41,12 +41,13 @@ func fullScrape(t *testing.T) string {
 	display.Update(func(l *result.Live) {
 		*l = result.Live{
 			Summary: &result.Summary{Name: "private name", State: result.Running, Bench: "sim", Planned: 5,
-				Cycles: []result.Cycle{{Shares: 4, Finding: result.Finding{Best: &result.Need{Attacker: attack.CPA, Low: 950, Attacked: 1900}}}},
+				BenchTime: &result.BenchTime{IdleShare: 0.125},
+				Cycles:    []result.Cycle{{Shares: 4, Finding: result.Finding{Best: &result.Need{Attacker: attack.CPA, Low: 950, Attacked: 1900}}}},
 				Verdict: &result.Verdict{Gain: &rank.Gain{Ratio: 4, Low: 3.5}, Overhead: 1.75, Target: 1000, Shares: 3,
 					BaselineBest: &result.Need{Attacker: attack.Window, Traces: new(3), Low: 2},
 					Finding: result.Finding{Outcome: result.Withstood, Best: &result.Need{Attacker: attack.Template, Traces: new(5200),
 						Estimated: true, Low: 3100, Information: &rank.Information{Bits: 0.0013, Low: 0.0007, High: 0.0021}}}}},
-			Phase: result.Capture, Cycle: 2, ScopeUp: true, RingTraces: 64, RingCapacity: 4096,
+			Progress: result.Progress{Cycle: 2}, ScopeUp: true, RingTraces: 64, RingCapacity: 4096,
 			Chip: capture.Chip{Erases: 41, EraseBudget: 9000},
 			Image: result.Image{SHA256: "abc123", FlashBytes: 20480, CPUCycles: 7100, SNR: snr,
 				TTest:   &result.TTest{Traces: 800, Peak: 31, SecondOrderPeak: 6, SecretPeak: 22, Threshold: 4.8},
@@ -59,6 +60,7 @@ func fullScrape(t *testing.T) string {
 				MaskSteps: 300, Cycles: 12, Rollbacks: 8, Flashes: 15, FlashFailures: 9},
 		}
 	})
+	display.Enter(result.Capture, "")
 	display.PhaseEnded(result.Flash, 2*time.Second)
 	return get(t, h, "/metrics")
 }

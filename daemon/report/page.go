@@ -45,7 +45,7 @@ func newPage(s *result.Summary) *page {
 
 func functions() template.FuncMap {
 	return template.FuncMap{
-		"count": Number, "figure": Figure, "join": strings.Join, "leaks": leaksTable,
+		"count": Number, "figure": Figure, "join": strings.Join, "leaks": leaksTable, "idleness": Idleness,
 		"megahertz": func(hz float64) string { return strconv.FormatFloat(hz/1e6, 'g', 6, 64) },
 		"inverse":   func(v float64) float64 { return 1 / v },
 		"date":      func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 UTC") },

@@ -1,16 +1,13 @@
 package result
 
 import (
-	"cmp"
-	"errors"
-	"sync"
 	"time"
 
 	"github.com/leakloop/leakloop/analysis/rank"
 	"github.com/leakloop/leakloop/capture"
 )
 
-// Phase is the step of a cycle that the bench is in.
+// Phase is a step of a cycle.
 type Phase string
 
 // The phases.
@@ -27,18 +24,36 @@ const (
 // Phases lists every phase.
 func Phases() []Phase { return []Phase{Idle, Build, Check, Flash, Capture, Locate, Attack} }
 
-// Live is a snapshot of the bench.
-type Live struct {
-	// Summary is the campaign being worked on, as far as it has come; nil before the first.
-	Summary *Summary `json:"summary"`
-	Phase   Phase    `json:"phase"`
-	Cycle   int      `json:"cycle"`
-	// Confirming says that the cycles are over, and Cycle is being measured again for the verdict.
-	Confirming bool `json:"confirming"`
+// Work is a step under way.
+type Work struct {
+	Phase Phase `json:"phase"`
 	// Activity says what is going on in a few words; Done and Total count its traces, if it has any.
 	Activity string `json:"activity"`
 	Done     int    `json:"done"`
 	Total    int    `json:"total"`
+	// Share is how much of the activity is done, from 0 to 1. SecondsLeft is 0 until the pace is known.
+	Share       float64 `json:"share"`
+	SecondsLeft int     `json:"seconds_left,omitempty"`
+}
+
+// Progress is where a running campaign stands.
+type Progress struct {
+	Cycle int `json:"cycle"`
+	// Confirming says that the cycles are over, and Cycle is being measured again for the verdict.
+	Confirming bool `json:"confirming"`
+	// Work is the bench's or, while the bench waits for it, the analysis's.
+	Work
+	// Analysis is what runs beside the bench's work, if anything.
+	Analysis *Work `json:"analysis,omitempty"`
+	// BenchTime is nil on a replay bench.
+	BenchTime *BenchTime `json:"bench_time,omitempty"`
+}
+
+// Live is a snapshot of the bench.
+type Live struct {
+	// Summary is the campaign being worked on, as far as it has come; nil before the first.
+	Summary *Summary `json:"summary"`
+	Progress
 
 	ScopeUp  bool         `json:"scope_up"`
 	TargetUp bool         `json:"target_up"`
@@ -80,55 +95,4 @@ type Counters struct {
 	Rollbacks     int           `json:"rollbacks"`
 	Flashes       int           `json:"flashes"`
 	FlashFailures int           `json:"flash_failures"`
-}
-
-// Display is where a campaign posts its progress for any number of readers.
-// Reading never waits on an instrument or an analysis.
-type Display struct {
-	// PhaseEnded, if set before the display is used, is told how long each phase took by Clock, or else the wall's.
-	PhaseEnded func(Phase, time.Duration)
-	Clock      capture.Clock
-
-	mu         sync.Mutex
-	live       Live
-	phaseStart time.Time
-}
-
-// Live returns the latest snapshot. What it points to is shared and must not be changed.
-func (d *Display) Live() Live {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	live := d.live
-	live.Phase = cmp.Or(live.Phase, Idle)
-	return live
-}
-
-// Update changes the snapshot. Change must be quick, and must replace the
-// slices, maps and pointers in it, never write through them.
-func (d *Display) Update(change func(*Live)) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	change(&d.live)
-}
-
-// Enter shows what the campaign turns to next.
-func (d *Display) Enter(phase Phase, activity string) {
-	now := cmp.Or[capture.Clock](d.Clock, capture.WallClock{}).Now()
-	d.Update(func(live *Live) {
-		if before := cmp.Or(live.Phase, Idle); phase != before {
-			if d.PhaseEnded != nil && before != Idle {
-				d.PhaseEnded(before, now.Sub(d.phaseStart))
-			}
-			d.phaseStart = now
-		}
-		live.Phase, live.Activity, live.Done, live.Total = phase, activity, 0, 0
-	})
-}
-
-// ShowHealth shows which instrument, if any, caused the last fault.
-func (d *Display) ShowHealth(fault error) {
-	d.Update(func(live *Live) {
-		live.ScopeUp = !errors.Is(fault, capture.ErrScope)
-		live.TargetUp = fault == nil || errors.Is(fault, capture.ErrScope) || errors.Is(fault, capture.ErrTrigger)
-	})
 }

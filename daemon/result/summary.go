@@ -39,6 +39,8 @@ type Summary struct {
 	Cause    string    `json:"cause,omitempty"`
 	Started  time.Time `json:"started,omitzero"`
 	Finished time.Time `json:"finished,omitzero"`
+	// BenchTime is nil for a replay.
+	BenchTime *BenchTime `json:"bench_time,omitempty"`
 
 	// Bench is the kind of bench that measured every figure here.
 	Bench   string   `json:"bench"`

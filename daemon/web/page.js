@@ -112,9 +112,15 @@ function drawProgress(progress) {
   $("progress").hidden = !progress;
   if (!progress) return;
   $("phases").replaceChildren(el("b", {}, progress.confirming ? `verdict on cycle ${progress.cycle}` : `cycle ${progress.cycle}`),
-    ...phases.map(phase => el("span", {className: phase === progress.phase ? "now" : ""}, phase)));
-  Object.assign($("done"), {max: progress.total || 1, value: progress.total ? progress.done : 0});
-  $("activity").textContent = progress.activity + (progress.total ? `: ${count(progress.done)} of ${count(progress.total)}` : "");
+    ...phases.map(phase => el("span", {className: phase === progress.phase || phase === progress.analysis?.phase ? "now" : ""}, phase)));
+  Object.assign($("done"), {max: 1, value: progress.share});
+  const {activity, done, total, seconds_left: left, analysis, bench_time: time} = progress;
+  $("activity").textContent = [
+    activity + (total ? `: ${count(done)} of ${count(total)}` : ""),
+    left && (left < 120 ? `${left} s left` : `${count(Math.round(left / 60))} min left`),
+    analysis && `${analysis.phase}: ${analysis.activity}`,
+    time && `instruments idle ${Math.round(100 * time.idle_share)}% of the time`,
+  ].filter(Boolean).join(" · ");
 }
 
 async function drawPanes(campaign) {

@@ -27,7 +27,7 @@ class Pane {
     const [curves, text] = await Promise.all([
       memory.keep("curves", [build, live && [bench.live.counters, figures, entry.progress.phase]], () =>
         from && get(from + "/curves" + (live ? `?points=${livePoints}` : ""))),
-      memory.keep("code", [build, live && entry.progress.activity], async () => from ? (await call(from + "/code")).text() : "null")]);
+      memory.keep("code", [build, live && [entry.progress.activity, entry.progress.analysis?.activity]], async () => from ? (await call(from + "/code")).text() : "null")]);
     const range = memory.key("build") === JSON.stringify(build) ? explorer.axis.range : null;
     await memory.keep("build", build, () => this.withKey.checked = false);
     const fresh = text !== this.text || memory.key("build") !== this.build;

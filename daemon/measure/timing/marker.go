@@ -33,11 +33,17 @@ const (
 	slowest = 8
 )
 
+// Acquirer is what a Stopwatch needs of a capture.Acquirer.
+type Acquirer interface {
+	Prepare(context.Context, *capture.Job, capture.Window) (capture.Layout, error)
+	Acquire(ctx context.Context, job *capture.Job, first, n int, into *capture.Batch) (capture.Rejected, error)
+}
+
 // Stopwatch times code on a bench by the length of its trigger pulse. Its methods
 // return errors.ErrUnsupported if the scope cannot record the trigger.
 type Stopwatch struct {
 	Bench    *capture.Bench
-	Acquirer *capture.Acquirer
+	Acquirer Acquirer
 	// Range suits the power signal, in volts.
 	Range float64
 	Seed  capture.Seed
