@@ -10,6 +10,7 @@ import (
 	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/analysis/model"
 	"github.com/leakloop/leakloop/analysis/rank"
+	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 	"github.com/leakloop/leakloop/internal/parallel"
 )
@@ -41,9 +42,9 @@ func (bitCPA) Attack(ctx context.Context, in *attacker.Input) (variants []rank.V
 	var chosen []int
 	var seen observations
 	for r, round := range in.Rounds {
-		var predictions []*prediction
+		var predictions []*stats.Prediction
 		for _, h := range bitHypotheses(round) {
-			predictions = append(predictions, newPrediction(nonlinear(h.power)))
+			predictions = append(predictions, stats.NewPrediction(nonlinear(h.power)))
 		}
 		var probes []probe
 		var nats [16]float64

@@ -4,12 +4,12 @@ import (
 	"math"
 	"slices"
 
-	"github.com/leakloop/leakloop/analysis/model"
-
 	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/mat"
 
 	"github.com/leakloop/leakloop/analysis/kernel"
+	"github.com/leakloop/leakloop/analysis/model"
+	"github.com/leakloop/leakloop/analysis/stats"
 )
 
 // A component is one direction in which a leak shows. In a trace whose value is v, the
@@ -19,7 +19,7 @@ type component struct {
 	offset   float64
 	expected *table
 	// prediction is the same, for a byteLeak.
-	prediction *prediction
+	prediction *stats.Prediction
 	signal     float64 // variance of expected
 }
 
@@ -76,7 +76,7 @@ func fitComponents(l *leak, training, heldOut model.Gaussian) (best []component)
 		}
 	}
 	for i := 0; l.kind == byteLeak && i < len(best); i++ {
-		best[i].prediction = newPrediction(best[i].expected)
+		best[i].prediction = stats.NewPrediction(best[i].expected)
 	}
 	return best
 }

@@ -91,31 +91,26 @@ func pointwise(ctx context.Context, in *attacker.Input, t traces) ([]rank.Varian
 	return append(variants, register), nil
 }
 
-// CountCPA returns the outcome of a correlation attack on an outer round key, whose scores on the
+// CountCPA returns the outcome of a correlation attack on an outer round key, whose peaks on the
 // whole of set are known. Attack sets use, for each byte, the samples at which its best few guesses peak.
-func CountCPA(ctx context.Context, set capture.Set, target stats.Target, scores stats.Scores, key []byte,
+func CountCPA(ctx context.Context, set capture.Set, target stats.Target, peaks stats.Peaks, key []byte,
 	progress func(share float64),
 ) (rank.Outcome, error) {
 	t, err := newTraces(ctx, blind(set))
 	if err != nil {
 		return rank.Outcome{}, err
 	}
-	round, blank := aes.Round{Last: target.LastRound}, capture.NewBatch(capture.Layout{}, 1)
-	predicted := newPrediction(tabulate(func(x byte) float32 { return float32(target.Predict(blank, 0, 0, x)) - 4 }))
+	round, predicted := target.Round(), target.Prediction()
 	j := rank.Judge{Key: key, Traces: set.Len(), Progress: progress}
 	var probes []probe
 	var chosen []int
-	for i := range scores {
-		g := &scores[i]
-		p := probe{round, g.Byte, predicted, len(chosen), candidates}
-		if target.LastRound && target.Distance {
-			p.prediction = nil
+	for i := range peaks {
+		b := &peaks[i]
+		j.Bytes, probes = append(j.Bytes, b.Byte), append(probes, probe{round, b.Byte, predicted, len(chosen), candidates})
+		correlations := tabulate(func(guess byte) float32 { return float32(b.Correlation[guess]) })
+		for _, guess := range strongest(correlations[:], candidates, -1) {
+			chosen = append(chosen, b.Sample[guess])
 		}
-		peaks := tabulate(func(x byte) float32 { return float32(g.Score[x]) })
-		for _, guess := range strongest(peaks[:], candidates, -1) {
-			chosen = append(chosen, g.Sample[guess])
-		}
-		j.Bytes, probes = append(j.Bytes, g.Byte), append(probes, p)
 	}
 	seen := t.samples().observe(chosen, len(chosen), nil)
 	v := rank.Variant{
@@ -126,13 +121,5 @@ func CountCPA(ctx context.Context, set capture.Set, target stats.Target, scores 
 	return o, err
 }
 
-// CorrelationScores turns the peak correlations of a CPA on n traces into log-likelihoods.
-func CorrelationScores(correlations stats.Scores, n int) *rank.Scores {
-	scores := new(rank.Scores)
-	for i := range correlations {
-		for guess, r := range &correlations[i].Score {
-			scores[correlations[i].Byte][guess] = rank.Regression(r*r, n)
-		}
-	}
-	return scores
-}
+// CorrelationScores gives way to stats.Peaks.Scores.
+func CorrelationScores(peaks stats.Peaks, _ int) *rank.Scores { return peaks.Scores() }

@@ -24,8 +24,9 @@ func textbookCount(b *capture.Batch, size int) int {
 		for n := 4; n <= size; n += 1 + n/8 {
 			cpa.Add(b.Slice(first+seen, first+n))
 			seen = n
-			for i, place := range cpa.Scores().Ranks(*testKey()) {
-				if place > 0 {
+			scores := cpa.Peaks().Scores()
+			for i, truth := range testKey() {
+				if scores.Rank(i, truth) > 0 {
 					found[i] = never
 				} else if found[i] == never || found[i] == 0 {
 					found[i] = n
@@ -65,14 +66,14 @@ func TestCountCPAAgreesWithThePanel(t *testing.T) {
 	req := firstRound(2).request(1000, 0, 1, CPA)
 	cpa := stats.NewCPA(req.Set.Shape(), stats.CPAOptions{})
 	cpa.Add(req.Set.(*capture.Batch))
-	o, err := CountCPA(t.Context(), req.Set, stats.Target{}, cpa.Scores(), testKey()[:], nil)
+	o, err := CountCPA(t.Context(), req.Set, stats.Target{}, cpa.Peaks(), testKey()[:], nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if got, want := count(o.Disclosure.MedianByte), run(t, req)[0].median(); math.Abs(float64(got-want)) > 0.2*float64(want) {
 		t.Errorf("%d traces, and the panel's CPA %d", got, want)
 	}
-	if point := CorrelationScores(cpa.Scores(), 1000).Point([]int{0, 5}, *testKey(), 1000); point.Mean != 0 || point.KeyBits != 0 {
+	if point := cpa.Peaks().Scores().Point([]int{0, 5}, *testKey(), 1000); point.Mean != 0 || point.KeyBits != 0 {
 		t.Errorf("got %+v", point)
 	}
 }

@@ -6,64 +6,60 @@ import (
 	"math"
 	"slices"
 
-	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/analysis/rank"
+	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 )
 
-// evidence is what one leak says about the guesses at one byte. With y a component as
-// observed and e as a guess expects it, it sums them so that a weak leak gives small sums.
+// evidence is what one leak says about the guesses at one byte. It has sums for each
+// component, whose one column is what was observed, and whose prediction is what a guess expects.
 type evidence struct {
 	*fitted
-	n          float64
-	misfit     table     // of e² - 2ey, over all components
-	expected   []table   // of e, by component
-	sum, sumSq []float64 // of y and y², by component
+	sums []stats.GuessSums
 }
 
 func newEvidence(f *fitted) *evidence {
-	d := len(f.components)
-	return &evidence{fitted: f, expected: make([]table, d), sum: make([]float64, d), sumSq: make([]float64, d)}
+	e := &evidence{fitted: f}
+	for range f.components {
+		e.sums = append(e.sums, stats.NewGuessSums(1))
+	}
+	return e
 }
 
-// add takes in a trace. Expect fills scratch with what a component should be under each guess.
-func (e *evidence) add(o observation, scratch *table, expect func(c *component)) {
-	e.n++
-	for d, y := range e.in(o) {
-		e.sum[d], e.sumSq[d] = e.sum[d]+float64(y), e.sumSq[d]+float64(y*y)
+// add takes in traces for a leak of one byte.
+func (e *evidence) add(s sheet, scratch *stats.GuessScratch) {
+	for d, c := range e.components {
+		sums := &e.sums[d]
 		if e.kind != keyLeak {
-			expect(&e.components[d])
-			kernel.AddScaledTable(&e.expected[d], scratch, 1)
-			kernel.AddTableProduct(&e.misfit, scratch, scratch)
-			kernel.AddScaledTable(&e.misfit, scratch, -2*y)
+			s.addTo(sums, c.prediction, e.round, e.position(), e.first+d, scratch)
+			continue
+		}
+		sums.N += float64(s.len())
+		for i := range s.len() {
+			sums.Columns[0].X += float64(e.in(s.at(i))[d])
 		}
 	}
 }
 
 // addTo adds the log-likelihood of each guess, against that of a value drawn at random.
 func (e *evidence) addTo(scores *[256]float64) {
-	if e.kind == keyLeak {
-		for d, c := range e.components {
-			mean, scale := e.sum[d]/e.n, 0.5/(e.fixed[d]+e.varying[d]/e.n)
+	for d, c := range e.components {
+		s, y, fixed := &e.sums[d], &e.sums[d].Columns[0], e.fixed[d]
+		if e.kind == keyLeak {
+			mean, scale := y.X/s.N, 0.5/(fixed+e.varying[d]/s.N)
 			for guess, expected := range c.expected {
 				scores[guess] -= scale * (mean - float64(expected)) * (mean - float64(expected))
 			}
+			continue
 		}
-		return
-	}
-	common := 0.0
-	for d, c := range e.components {
 		// The share of the mean residual that the fixed noise excuses.
-		excuse, total, sum := 0.5*e.fixed[d]/(1+e.n*e.fixed[d]), 1+c.signal, e.sum[d]
-		for guess, expected := range &e.expected[d] {
-			residual := sum - float64(expected)
-			scores[guess] += excuse * residual * residual
+		excuse, total := 0.5*fixed/(1+s.N*fixed), 1+c.signal
+		random := -0.5 * (s.N*math.Log(total) + (y.XX-y.X*y.X*fixed/(total+s.N*fixed))/total)
+		common := -0.5*(y.XX+s.Common) - random
+		for guess, expected := range &s.H {
+			residual := y.X - float64(expected)
+			scores[guess] += common + excuse*residual*residual + float64(y.XH[guess]) - 0.5*float64(s.HH[guess])
 		}
-		random := -0.5 * (e.n*math.Log(total) + (e.sumSq[d]-sum*sum*e.fixed[d]/(total+e.n*e.fixed[d]))/total)
-		common -= random + 0.5*e.sumSq[d]
-	}
-	for guess, misfit := range &e.misfit {
-		scores[guess] += common - 0.5*float64(misfit)
 	}
 }
 
@@ -81,13 +77,13 @@ const recentTraces = 16384
 // templateScorer scores each byte by its own leaks, and then extends the bytes that it is
 // surest of: a joint leak with one byte left open speaks about that byte.
 type templateScorer struct {
+	scratch   stats.GuessScratch
 	seen      observations
 	positions []int
 	single    []*evidence
 	joint     []*conditional
 	recent    []observation // trace i of the attack set is at i % recentTraces
 	traces    int
-	scratch   table
 }
 
 func newTemplateScorer(seen observations, fits []*fitted, positions []int) *templateScorer {
@@ -103,19 +99,17 @@ func newTemplateScorer(seen observations, fits []*fitted, positions []int) *temp
 }
 
 func (s *templateScorer) Add(ctx context.Context, from, to int) error {
-	return s.seen.Each(ctx, from, to, func(row []float32) {
-		o := observation(row)
+	return eachSheet(ctx, s.seen, from, to, func(some sheet) {
 		for _, e := range s.single {
-			e.add(o, &s.scratch, func(c *component) { c.prediction.under(o.text(e.round, e.position()), &s.scratch) })
+			e.add(some, &s.scratch)
 		}
-		if len(s.joint) == 0 {
-			return
+		for i := 0; len(s.joint) > 0 && i < some.len(); i++ {
+			if s.traces < recentTraces {
+				s.recent = append(s.recent, nil)
+			}
+			s.recent[s.traces%recentTraces] = some.at(i)
+			s.traces++
 		}
-		if s.traces < recentTraces {
-			s.recent = append(s.recent, o)
-		}
-		s.recent[s.traces%recentTraces] = o
-		s.traces++
 	})
 }
 
@@ -180,6 +174,7 @@ func (s *templateScorer) condition(c *conditional, target int, guess *aes.Block)
 		*c = conditional{evidence: newEvidence(c.fitted), target: target, given: given}
 	}
 	own := c.terms[target]
+	var expected table
 	for c.next = max(c.next, s.traces-recentTraces); c.next < s.traces; c.next++ {
 		o, others := s.recent[c.next%recentTraces], byte(0)
 		for i, t := range c.terms {
@@ -188,11 +183,12 @@ func (s *templateScorer) condition(c *conditional, target int, guess *aes.Block)
 			}
 		}
 		text := o.text(c.round, own.position)
-		c.add(o, &s.scratch, func(c *component) {
-			for g := range s.scratch {
-				s.scratch[g] = c.expected[others^own.of[text^byte(g)]]
+		for d, component := range c.components {
+			for g := range expected {
+				expected[g] = component.expected[others^own.of[text^byte(g)]]
 			}
-		})
+			c.sums[d].Add(&expected, c.in(o)[d:d+1])
+		}
 	}
 	return c.evidence
 }

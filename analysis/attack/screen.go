@@ -7,6 +7,7 @@ import (
 	"github.com/leakloop/leakloop/analysis/attack/attacker"
 	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/analysis/rank"
+	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 	"github.com/leakloop/leakloop/internal/parallel"
 )
@@ -37,12 +38,11 @@ type search struct {
 	round    aes.Round
 	position int
 
-	spectrum     *table
+	*stats.Prediction
 	shift, scale table // the prediction's mean under each guess, and 1 over its squared deviations
 }
 
-// screen is the one engine of the correlation attackers. It sums the first n traces by text byte,
-// gets all 256 guesses at once from two Walsh-Hadamard transforms, and passes their covariances
+// screen sums the first n traces by text byte, and passes the covariances of all 256 guesses
 // to visit, with the index of the search. It never sees the key.
 //
 // It returns the searches, which are by round, then by byte, then by hypothesis.
@@ -50,14 +50,18 @@ func screen(ctx context.Context, in *attacker.Input, s source, n int, hypotheses
 	visit func(worker, index int, s *search, strip *stripSums, covariances *kernel.Stack),
 ) (searches []*search, err error) {
 	for _, round := range in.Rounds {
+		var own []search
+		for _, h := range hypotheses(round) {
+			own = append(own, search{hypothesis: h, round: round, Prediction: stats.NewPrediction(nonlinear(h.power))})
+		}
 		for _, position := range in.Bytes {
-			for _, h := range hypotheses(round) {
-				searches = append(searches, &search{hypothesis: h, round: round, position: position})
+			for _, s := range own {
+				s.position, searches = position, append(searches, &s)
 			}
 		}
 	}
 	labellings := len(in.Rounds) * len(in.Bytes)
-	each, undo, covariances := len(searches)/labellings, constant(1.0/256), make([]kernel.Stack, parallel.Workers())
+	each, covariances := len(searches)/labellings, make([]kernel.Stack, parallel.Workers())
 	all := sweep{source: s, traces: n, labellings: labellings, progress: in.Progress}
 	all.label = func(_ int, t *texts, classes []byte) {
 		for l := range classes {
@@ -68,9 +72,9 @@ func screen(ctx context.Context, in *attacker.Input, s source, n int, hypotheses
 		parallel.For(len(searches), func(_, i int) { searches[i].prepare(&sizes[i/each], n) })
 	}
 	all.visit = func(worker int, strip *stripSums, labelling int, sums *kernel.Stack) {
-		kernel.StackWalsh(sums, sums, undo)
+		searches[labelling*each].Transform(sums)
 		for i := labelling * each; i < (labelling+1)*each; i++ {
-			kernel.StackWalsh(&covariances[worker], sums, searches[i].spectrum)
+			searches[i].Products(&covariances[worker], sums)
 			visit(worker, i, searches[i], strip, &covariances[worker])
 		}
 	}
@@ -79,16 +83,10 @@ func screen(ctx context.Context, in *attacker.Input, s source, n int, hypotheses
 
 // prepare takes the number of traces with each text byte.
 func (s *search) prepare(sizes *[256]float64, n int) {
-	power := nonlinear(s.power)
-	s.spectrum = walsh(power)
-	for guess := range s.shift {
-		var sum, squares float64
-		for text, size := range sizes {
-			h := float64(power[text^guess])
-			sum, squares = sum+size*h, squares+size*h*h
-		}
+	sums, squares := s.Moments(sizes)
+	for guess, sum := range sums {
 		s.shift[guess] = float32(sum / float64(n))
-		if spread := squares - sum*sum/float64(n); spread > 1e-3 {
+		if spread := squares[guess] - sum*sum/float64(n); spread > 1e-3 {
 			s.scale[guess] = float32(1 / spread)
 		}
 	}
@@ -198,7 +196,7 @@ func correlate(s source, picks [][]pick, mixed bool, describe func(best []int) s
 		if mixed {
 			h.power = nonlinear(h.power)
 		}
-		predicted := newPrediction(h.power)
+		predicted := stats.NewPrediction(h.power)
 		var probes []probe
 		var best, positions []int
 		var nats [16]float64

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/leakloop/leakloop/analysis/attack/attacker"
+	"github.com/leakloop/leakloop/analysis/kernel"
+	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 	"github.com/leakloop/leakloop/internal/parallel"
@@ -113,10 +115,14 @@ func (o observation) texts() (t texts) {
 
 // text returns the byte that meets one byte of a round's key.
 func (o observation) text(round aes.Round, position int) byte {
+	return byte(o[textAt(round, position)])
+}
+
+func textAt(round aes.Round, position int) int {
 	if round.Last {
-		position += 16
+		return 16 + position
 	}
-	return byte(o[position])
+	return position
 }
 
 func (o observation) setTexts(t *texts) {
@@ -138,6 +144,14 @@ func newSheet(traces, width int) sheet {
 func (s sheet) len() int { return len(s.cells) / (textValues + s.width) }
 
 func (s sheet) at(i int) observation { return s.cells[i*(textValues+s.width):][:textValues+s.width] }
+
+// addTo adds each trace's values from first on to sums, under a prediction about one byte of a round's key.
+func (s sheet) addTo(sums *stats.GuessSums, p *stats.Prediction, round aes.Round, position, first int,
+	scratch *stats.GuessScratch,
+) {
+	rows := kernel.RowMajor(s.cells, s.len(), textValues+s.width)
+	sums.AddRows(p, rows, textAt(round, position), textValues+first, scratch)
+}
 
 // block returns count values of each trace, from first on, as rows.
 func (s sheet) block(first, count int) []float32 {
@@ -167,6 +181,11 @@ func (s source) gather(ctx context.Context, chosen []int, from, to int) (sheet, 
 
 // observations has one for each attacked trace, in bounded memory.
 type observations = *attacker.Rows[float32]
+
+// eachSheet passes the observations of the traces from up to but excluding to, in order and some at a time.
+func eachSheet(ctx context.Context, seen observations, from, to int, use func(sheet)) error {
+	return seen.Pages(ctx, from, to, func(rows []float32) { use(sheet{rows, seen.Width() - textValues}) })
+}
 
 // observe keeps width values of each trace, which reduce works out from the chosen columns.
 // With no reduce they are those columns.

@@ -3,7 +3,7 @@ package attack
 import (
 	"math/bits"
 
-	"github.com/leakloop/leakloop/analysis/kernel"
+	"github.com/leakloop/leakloop/analysis/stats"
 )
 
 // A table gives a number for each value of a byte: mostly a text byte xor its key byte, or a guess.
@@ -29,48 +29,20 @@ func byteTable(f func(x byte) byte) *[256]byte {
 
 func weight(x byte) float32 { return float32(bits.OnesCount8(x)) }
 
-// A prediction is a table of text xor key, laid out so that its values under all guesses are quickly copied.
-// It has the table under each of the text's low three bits, in blocks of eight that the high bits permute.
-type prediction [8][32][8]float32
-
-func newPrediction(t *table) *prediction {
-	p := new(prediction)
-	for low := range p {
-		for guess := range t {
-			p[low][guess/8][guess%8] = t[guess^low]
-		}
-	}
-	return p
-}
-
-// under fills byGuess with the table's value at text xor each guess.
-func (p *prediction) under(text byte, byGuess *table) {
-	blocks, high := &p[text%8], int(text/8)
-	for block := range blocks {
-		*(*[8]float32)(byGuess[8*block:]) = blocks[(block^high)&31]
-	}
-}
-
-func walsh(t *table) *table {
-	var stack kernel.Stack
-	for x := range stack {
-		stack[x][0] = 1
-	}
-	kernel.StackWalsh(&stack, &stack, t)
-	return tabulate(func(x byte) float32 { return stack[x][0] })
-}
-
 // nonlinear returns power less all that is linear in the bits of x. What is left cannot
 // correlate with the handling of the text itself, whose ghost peaks hide a weak leak.
 func nonlinear(power *table) *table {
-	spectrum := walsh(power)
+	var wide [256]float64
+	for x, h := range power {
+		wide[x] = float64(h)
+	}
+	spectrum := stats.Walsh(wide)
 	spectrum[0] = 0
 	for bit := range 8 {
 		spectrum[1<<bit] = 0
 	}
-	rest := walsh(spectrum)
-	kernel.Scale(rest[:], rest[:], 1.0/256)
-	return rest
+	rest := stats.Walsh(spectrum)
+	return tabulate(func(x byte) float32 { return float32(rest[x] / 256) })
 }
 
 // strongest returns the indices of up to n of the largest values above least, the largest first.

@@ -95,7 +95,7 @@ func CPA(ctx context.Context, set capture.Set, q Query, target stats.Target) (*C
 	r := &CPAResult{Extent: ExtentOf(set), Primitive: layout.Function().Name(), Alpha: q.Alpha}
 	r.Threshold = stats.CorrelationThreshold(q.Alpha, 256*len(outer)*r.Samples, r.Traces)
 	r.Results = c.describe(outer, target.Round())
-	roundKey := outer.Key()
+	roundKey := outer.Scores().Best()
 	switch {
 	case whole && keyBytes > 16:
 		err = c.innerRound(ctx, q.sweep().part(share, 2*share), r, roundKey, keyBytes)
@@ -126,28 +126,28 @@ func CPA(ctx context.Context, set capture.Set, q Query, target stats.Target) (*C
 
 // outerRound scores every guess, and gives out the curves. Without
 // a true key those wait for the best guesses, which may take a second sweep.
-func (c correlation) outerRound(ctx context.Context, sweep Sweep) (scores stats.Scores, err error) {
+func (c correlation) outerRound(ctx context.Context, sweep Sweep) (peaks stats.Peaks, err error) {
 	options, drawn := stats.CPAOptions{Target: c.target, Bytes: c.Bytes}, c.Curves == nil
 	err = sweep.cpaWindows(ctx, c.set, options, func(w window, cpa *stats.CPA) error {
 		if !cpa.Varied() {
 			return errOneClass(c.Bytes[0])
 		}
-		scores = cpa.Raise(scores, w.first)
+		peaks = cpa.Raise(peaks, w.first)
 		switch {
 		case c.Curves != nil && c.first.HasKey:
 			drawn = true
 			return c.Curves(w.first, cpa.Curves(c.target.Round().Key(c.first.Key.Row(0))))
 		case c.Curves != nil && w.Shape().Samples == c.set.Shape().Samples:
 			drawn = true
-			return c.Curves(w.first, cpa.Curves(scores.Key()))
+			return c.Curves(w.first, cpa.Curves(peaks.Scores().Best()))
 		}
 		return nil
 	})
 	if err != nil || drawn {
-		return scores, err
+		return peaks, err
 	}
-	return scores, sweep.cpaWindows(ctx, c.set, options, func(w window, cpa *stats.CPA) error {
-		return c.Curves(w.first, cpa.Curves(scores.Key()))
+	return peaks, sweep.cpaWindows(ctx, c.set, options, func(w window, cpa *stats.CPA) error {
+		return c.Curves(w.first, cpa.Curves(peaks.Scores().Best()))
 	})
 }
 
@@ -158,15 +158,15 @@ func (c correlation) innerRound(ctx context.Context, sweep Sweep, r *CPAResult, 
 	target := c.target
 	target.Inner, target.OuterKey = true, outerKey
 	round := target.Round()
-	scores, err := sweep.CPA(ctx, c.set, stats.CPAOptions{Target: target, Bytes: round.InnerBytes(sizes[0])})
+	peaks, err := sweep.CPA(ctx, c.set, stats.CPAOptions{Target: target, Bytes: round.InnerBytes(sizes[0])})
 	if err != nil {
 		return err
 	}
 	for _, size := range sizes {
-		key := round.CipherKey(size, outerKey, scores.Key())
+		key := round.CipherKey(size, outerKey, peaks.Scores().Best())
 		if len(sizes) == 1 || c.encrypts(key) {
-			spare := func(g stats.Guesses) bool { return !slices.Contains(round.InnerBytes(size), g.Byte) }
-			needed := slices.DeleteFunc(scores, spare)
+			spare := func(b stats.BytePeaks) bool { return !slices.Contains(round.InnerBytes(size), b.Byte) }
+			needed := slices.DeleteFunc(peaks, spare)
 			r.Primitive, r.InnerResults = aes.Cipher{KeyBytes: size}.Name(), c.describe(needed, round)
 			c.settle(r, key, true)
 			break
@@ -188,16 +188,18 @@ func (c correlation) encrypts(key []byte) bool {
 }
 
 // describe lists a round's best guesses, with the true bytes' ranks if the set has its key.
-func (c correlation) describe(scores stats.Scores, round aes.Round) (guesses []CPAByte) {
-	for i := range scores {
-		g := &scores[i]
-		best, sorted := g.Best(), slices.Sorted(slices.Values(g.Score[:]))
+func (c correlation) describe(peaks stats.Peaks, round aes.Round) (guesses []CPAByte) {
+	scores := peaks.Scores()
+	key := scores.Best()
+	for i := range peaks {
+		p := &peaks[i]
+		best, sorted := key[p.Byte], slices.Sorted(slices.Values(p.Correlation[:]))
 		b := CPAByte{
-			Byte: g.Byte, Guess: hex.EncodeToString([]byte{best}),
-			Peak: Peak{g.Score[best], g.Sample[best]}, RunnerUp: sorted[254],
+			Byte: p.Byte, Guess: hex.EncodeToString([]byte{best}),
+			Peak: Peak{p.Correlation[best], p.Sample[best]}, RunnerUp: sorted[254],
 		}
 		if c.first.HasKey {
-			b.Rank = new(g.Rank(round.Key(c.first.Key.Row(0))[g.Byte]))
+			b.Rank = new(scores.Rank(p.Byte, round.Key(c.first.Key.Row(0))[p.Byte]))
 		}
 		guesses = append(guesses, b)
 	}

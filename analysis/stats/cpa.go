@@ -33,13 +33,13 @@ func CPABytes(layout capture.Layout, options CPAOptions, traces int) int {
 
 // CPA correlates every sample with the leakage predicted by every guess of a key byte.
 //
-// Adding only sums traces by the value of the known byte. The prediction depends on
-// that value XOR the guess, so reading is a convolution, which two Walsh-Hadamard
-// transforms do for all 256 guesses at once. Its cost does not grow with the traces.
+// Adding only sums traces by the value of the known byte, and reading is a Prediction's convolution. Both are in
+// float64 or integers, since this is the correlation that users read.
 type CPA struct {
 	target    Target
 	positions []int
 	terms     [][256]float64
+	predicted *Prediction // nil for a target with two known bytes
 	sums      *classSums
 	// texts counts, by position, the traces with each known byte and each second one, for a target
 	// that has two. Other targets' predictions follow from the class sizes, and it is nil.
@@ -56,10 +56,25 @@ func NewCPA(layout capture.Layout, options CPAOptions) *CPA {
 		}
 	}
 	c.sums = newClassSums(layout, partitions)
-	if c.target.twoBytes() {
+	c.predicted = c.target.Prediction()
+	if c.predicted == nil {
 		c.texts = make([][256][256]uint32, len(c.positions))
 	}
 	return c
+}
+
+// Prediction returns t's about its mean, or nil if that takes a second known byte.
+func (t Target) Prediction() *Prediction {
+	if t.twoBytes() {
+		return nil
+	}
+	var power [256]float32
+	leak := t.terms()[0]
+	mean := floats.Sum(leak[:]) / 256
+	for x, h := range leak {
+		power[x] = float32(h - mean)
+	}
+	return NewPrediction(&power)
 }
 
 // Traces returns the number of traces seen.
@@ -95,28 +110,7 @@ func (c *CPA) Add(b *capture.Batch) {
 
 // spreads returns, for each guess, the root of the sum of squared distances of its predictions from their mean.
 func (c *CPA) spreads(p int) (spreads [256]float64) {
-	var sums, squares [256]float64 // by guess; they are whole numbers, and exact
-	for known, n := range c.sums.sizes(p * len(c.terms)) {
-		if n == 0 {
-			continue
-		}
-		// The sums of the prediction and its square over these traces, by the known byte XOR the guess.
-		var sum, square [256]float64
-		if c.texts == nil {
-			for x, h := range &c.terms[0] {
-				sum[x], square[x] = n*h, n*h*h
-			}
-		} else {
-			byValue, squaresByValue := distanceSums(&c.texts[p][known])
-			for x := range sum {
-				sum[x], square[x] = byValue[aes.InvSbox(byte(x))], squaresByValue[aes.InvSbox(byte(x))]
-			}
-		}
-		for x := range sum {
-			sums[known^x] += sum[x]
-			squares[known^x] += square[x]
-		}
-	}
+	sums, squares := c.moments(p)
 	n := float64(c.Traces())
 	for guess, sum := range sums {
 		whole := math.Round(ratio(sum, n)) // moving the origin there keeps what follows exact
@@ -125,6 +119,26 @@ func (c *CPA) spreads(p int) (spreads [256]float64) {
 		spreads[guess] = math.Sqrt(max(0, moved[2]-ratio(moved[1]*moved[1], n)))
 	}
 	return spreads
+}
+
+// moments returns, for each guess, the exact sums of its predictions and of their squares.
+func (c *CPA) moments(p int) (sums, squares [256]float64) {
+	sizes := (*[256]float64)(c.sums.sizes(p * len(c.terms)))
+	if c.predicted != nil {
+		return c.predicted.Moments(sizes)
+	}
+	for known, n := range sizes {
+		if n == 0 {
+			continue
+		}
+		byValue, squaresByValue := distanceSums(&c.texts[p][known])
+		for guess := range sums {
+			value := aes.InvSbox(byte(known ^ guess))
+			sums[guess] += byValue[value]
+			squares[guess] += squaresByValue[value]
+		}
+	}
+	return sums, squares
 }
 
 // distanceSums returns, for each byte, the sums of its Hamming distance from the counted bytes, and of the square.
@@ -154,40 +168,29 @@ func (v *view) scale() (scale kernel.Row) {
 	return scale
 }
 
-// spectrum returns the Walsh-Hadamard transform of f, over 256.
-func spectrum(f [256]float64) [256]float64 {
-	for bit := 1; bit < len(f); bit *= 2 {
-		for a := range f {
-			if b := a | bit; b != a {
-				f[a], f[b] = (f[a]+f[b])/2, (f[a]-f[b])/2
-			}
-		}
-	}
-	return f
-}
+// Peaks returns the strongest correlation of every guess, for each byte attacked.
+func (c *CPA) Peaks() Peaks { return c.Raise(nil, 0) }
 
-// Scores returns the score of every guess, for each byte attacked.
-func (c *CPA) Scores() Scores { return c.Raise(nil, 0) }
-
-// Raise takes the scores of the same traces in earlier windows, which may be nil, and
+// Raise takes the peaks of the same traces in earlier windows, which may be nil, and
 // returns them raised to those of this one, which starts at sample offset.
-func (c *CPA) Raise(scores Scores, offset int) Scores {
+func (c *CPA) Raise(peaks Peaks, offset int) Peaks {
 	spectra, spreads := make([][256]float64, len(c.terms)), make([][256]float64, len(c.positions))
 	for term, f := range c.terms {
-		spectra[term] = spectrum(f)
+		spectra[term] = Walsh(f)
+		floats.Scale(1.0/256, spectra[term][:])
 	}
 	// The first term is scaled in place, by adding the rest of its factor.
 	floats.AddConst(-1, spectra[0][:])
 	parallel.For(len(spreads), func(_, p int) { spreads[p] = c.spreads(p) })
-	if scores == nil {
-		scores = make(Scores, len(c.positions))
-		for p := range scores {
-			scores[p].Byte = c.positions[p]
+	if peaks == nil {
+		peaks = make(Peaks, len(c.positions))
+		for p := range peaks {
+			peaks[p].Byte, peaks[p].Traces = c.positions[p], c.Traces()
 		}
 	}
-	best, sums := make([]Scores, parallel.Workers()), make([][]kernel.Row, parallel.Workers())
+	best, sums := make([]Peaks, parallel.Workers()), make([][]kernel.Row, parallel.Workers())
 	for worker := range best {
-		best[worker], sums[worker] = slices.Clone(scores), make([]kernel.Row, 256*min(1, len(spectra)-1))
+		best[worker], sums[worker] = slices.Clone(peaks), make([]kernel.Row, 256*min(1, len(spectra)-1))
 	}
 	c.sums.visit(func(worker int, v *view) {
 		rows, scale, sum := v.buffer[:], v.scale(), sums[worker]
@@ -209,27 +212,9 @@ func (c *CPA) Raise(scores Scores, offset int) Scores {
 		}
 	})
 	for _, other := range best {
-		scores.join(other)
+		peaks.join(other)
 	}
-	return scores
-}
-
-// raise keeps, for each guess, the largest of its correlations so far: products times scale, over its spread.
-func (g *Guesses) raise(products *[256]kernel.Row, scale *kernel.Row, spreads *[256]float64, first int) {
-	var peaks [256]float64
-	kernel.RowPeaks(peaks[:], products[:], scale)
-	for guess, peak := range &peaks {
-		if peak < g.Score[guess]*spreads[guess]*(1-tie) { // most often, and without dividing
-			continue
-		}
-		if score := min(1, ratio(peak, spreads[guess])); score > g.Score[guess] {
-			at := 0
-			for math.Abs(products[guess][at]*scale[at]) < peak {
-				at++
-			}
-			g.Score[guess], g.Sample[guess] = score, first+at
-		}
-	}
+	return peaks
 }
 
 // Curves returns the correlation of one round key's bytes, by byte attacked and sample.

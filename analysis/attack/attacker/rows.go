@@ -36,17 +36,29 @@ func NewRows[T any](traces, width, valueBytes int,
 	}
 }
 
+// Width returns the number of values in a row.
+func (r *Rows[T]) Width() int { return r.width }
+
 // Each passes the rows of the traces from up to but excluding to, in order. A row never changes, and may be kept.
 func (r *Rows[T]) Each(ctx context.Context, from, to int, use func(row []T)) error {
+	return r.Pages(ctx, from, to, func(rows []T) {
+		for row := range slices.Chunk(rows, r.width) {
+			use(row)
+		}
+	})
+}
+
+// Pages is Each for up to 1,024 rows at a time, one after another.
+func (r *Rows[T]) Pages(ctx context.Context, from, to int, use func(rows []T)) error {
 	for from < to {
 		p := r.page(ctx, from-from%r.pageTraces)
 		values, err := p.load()
 		if err != nil {
 			return err
 		}
-		for end := min(to, p.first+r.pageTraces); from < end; from++ {
-			use(values[(from-p.first)*r.width:][:r.width:r.width])
-		}
+		end := min(to, p.first+r.pageTraces)
+		use(values[(from-p.first)*r.width : (end-p.first)*r.width])
+		from = end
 	}
 	return nil
 }
