@@ -207,7 +207,10 @@ func (a aes) leave(shift bool) *program {
 			x = share
 			return
 		}
+		// The last share and the sum of the others are the text. Close together they would show it at second order,
+		// ahead of the place where a t-test knows it to be public.
 		s = s.open(fmt.Sprint("add share ", i, " to the output"))
+		s.settle = done == a.shares
 		for k := range x {
 			x[k] = s.reveal(x[k], share[k], shareClass(i))
 		}

@@ -166,7 +166,7 @@ func (a *allocator) evict() register {
 
 // emit appends an instruction, after whatever must come between it and those before.
 func (a *allocator) emit(in instruction) {
-	for hidden := false; !a.failed; {
+	for hidden, parted := false, false; !a.failed; {
 		var clashing pathSet
 		for p, v := range in.drives() {
 			if v != undriven && !a.meet(v, a.held[p]) {
@@ -184,6 +184,9 @@ func (a *allocator) emit(in instruction) {
 		case !hidden && a.hiding() && in.why == "":
 			hidden = true
 			a.hide(&in)
+		case !parted && a.hiding() && a.singlesOut(&a.machine, &in):
+			parted = true
+			a.partFromAddress(&in)
 		default:
 			a.put(in)
 			return
@@ -209,10 +212,12 @@ func (a *allocator) clearAhead(r register) bool {
 	return true
 }
 
+const noiseReason = "noise"
+
 // hide inserts a noise instruction before one that is too exposed.
 func (a *allocator) hide(in *instruction) {
 	exposure, worst := a.exposure(&a.machine, in)
-	const why = "noise"
+	const why = noiseReason
 	switch {
 	case exposure <= tolerable:
 	case worst == dataBus && in.loads():
@@ -230,17 +235,35 @@ func (a *allocator) hide(in *instruction) {
 		a.emit(filling)
 	default:
 		// Any masked word of this segment will do for the latches, and needs no register of its own.
-		start := register(a.tie(in, registers))
-		for n := range register(registers) {
-			r := (start + n) % registers
-			v := a.registers[r]
-			idle := instruction{op{opAnd, v, v, v, 0}, r, r, r, why}
-			if _, coupled := a.coupled(&idle); !coupled && a.shapes[v].hidden != 0 && a.classes[v].meets(a.wanted) &&
-				a.meet(v, a.held[latchA]) && a.meet(v, a.held[latchB]) && a.meet(v, in.a) && a.meet(v, in.b) {
-				a.put(idle)
-				return
-			}
+		a.idle(in, func(v value) bool { return a.shapes[v].hidden != 0 && a.classes[v].meets(a.wanted) })
+	}
+}
+
+// idle takes a register through the latches and back before an instruction, if one holds a value that suits.
+func (a *allocator) idle(in *instruction, suits func(value) bool) bool {
+	start := register(a.tie(in, registers))
+	for n := range register(registers) {
+		r := (start + n) % registers
+		v := a.registers[r]
+		idle := instruction{op{opAnd, v, v, v, 0}, r, r, r, noiseReason}
+		if _, coupled := a.coupled(&idle); !coupled && suits(v) &&
+			a.meet(v, a.held[latchA]) && a.meet(v, a.held[latchB]) && a.meet(v, in.a) && a.meet(v, in.b) {
+			a.put(idle)
+			return true
 		}
+	}
+	return false
+}
+
+// partFromAddress puts zero or a masked word between an address and a share that it would single out.
+func (a *allocator) partFromAddress(in *instruction) {
+	if !a.hiding() || !a.singlesOut(&a.machine, in) {
+		return
+	}
+	harmless := func(v value) bool { return v == zero || a.shapes[v].hidden != 0 }
+	if r := a.scratch(in, 0); !a.idle(in, harmless) && r != noRegister {
+		a.put(instruction{op{code: opMove, dst: zero}, r, noRegister, noRegister, noiseReason})
+		a.idle(in, harmless)
 	}
 }
 
@@ -340,7 +363,24 @@ func (a *allocator) clear(clashing pathSet, r register, why string) {
 	default:
 		in.code, in.b, in.rn = opMove, zero, noRegister
 	}
+	a.partFromAddress(&in)
 	a.put(in)
+}
+
+// settleCycles outlast the tail of a leak in the supply, which is about 8 CPU cycles on a ChipWhisperer.
+const settleCycles = 12
+
+// settle clears every register that is finished with and the paths, and then waits.
+func (a *allocator) settle() {
+	const why = "let the supply settle"
+	for r := range register(registers) {
+		if a.free(r) && !a.classes[a.registers[r]].inert() {
+			a.clear(1<<loadRemnant, r, why)
+		}
+	}
+	for range settleCycles {
+		a.clear(1<<storeRemnant, noRegister, why)
+	}
 }
 
 // finish leaves nothing but inert words in the core, so that any routine may follow.

@@ -42,6 +42,16 @@ const tolerable = 0.6
 // exposureCycles is how many CPU cycles it is worth to remove one unit of exposure.
 const exposureCycles = 4
 
+// singlesOut reports whether an instruction makes an address and a bare share follow each other in the first latch.
+// Beside the share's weight, their distance gives that of just the lanes in which the address has a one. Those few
+// key bytes would take a tenth of the others' traces, and the stack's address would decide which they are.
+func (p *program) singlesOut(m *machine, in *instruction) bool {
+	address := func(v value) bool { return v != zero && p.classes[v].inert() }
+	bare := func(v value) bool { return p.shapes[v].hidden == 0 && p.shapes[v].operands != 0 }
+	v, old := in.drives()[latchA], m.held[latchA]
+	return v != undriven && (address(v) && bare(old) || address(old) && bare(v))
+}
+
 // exposure estimates, from 0 to 1, how much of the power of an instruction is due to operands that meet.
 // It also returns the path that gives most of that; paths stands for the register.
 func (p *program) exposure(m *machine, in *instruction) (float32, path) {
@@ -58,6 +68,9 @@ func (p *program) exposure(m *machine, in *instruction) (float32, path) {
 		}
 	}
 	drives := in.drives()
+	if p.singlesOut(m, in) {
+		return 1, latchA
+	}
 	for _, where := range [...]path{latchA, latchB, dataBus} {
 		if v := drives[where]; v != undriven && v != m.held[where] {
 			variance := float32(1)

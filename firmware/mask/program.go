@@ -52,6 +52,8 @@ type segment struct {
 	ops   []op
 	// noise, unless none, is a random word of the segment's own. Its ops are then scheduled to be hard to read.
 	noise value
+	// settle makes the segment wait until nothing of those before it shows in the power.
+	settle bool
 }
 
 func newProgram() *program {

@@ -256,6 +256,9 @@ func (a *allocator) allocate(steps []op) {
 		a.nextUse[none] = never
 	}
 	a.out = make([]instruction, 0, len(steps)+2*registers)
+	if a.segments[a.current].settle {
+		a.settle()
+	}
 	for k, o := range steps {
 		if !a.failed {
 			a.step(o, after[k])
