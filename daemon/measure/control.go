@@ -76,7 +76,7 @@ func (ctl *control) handled(own *leakage.TCurves, samples int) (input, excused [
 		input[i] = math.Abs(value) > own.Threshold
 	}
 	if ctl.texts == nil {
-		return withTails(input, c.perCycle()), c.publicByReplay(samples)
+		return c.withTails(input), c.publicByReplay(samples)
 	}
 	// A false alarm here would excuse a leak, so it is held to the stricter level.
 	for label, curve := range ctl.texts.Read(siteAlpha).Labels {
@@ -90,7 +90,7 @@ func (ctl *control) handled(own *leakage.TCurves, samples int) (input, excused [
 			}
 		}
 	}
-	return withTails(input, c.perCycle()), withTails(excused, c.perCycle())
+	return c.withTails(input), c.withTails(excused)
 }
 
 func (ctl *control) MarshalBinary() ([]byte, error) {

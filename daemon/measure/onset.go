@@ -45,13 +45,17 @@ func onsets(power []float64, threshold float64, perCycle int) (samples []int) {
 	return samples
 }
 
-// withTails marks the samples from each leak's own CPU cycle to the end of its tail.
-func withTails(leaks []bool, perCycle int) []bool {
-	marked := make([]bool, len(leaks))
+// withTails marks the samples from each leak's own CPU cycle to the end of its tail. Resampling interpolates
+// between two CPU cycles, so there a leak also shows, faintly, in the one before.
+func (c *Captures) withTails(leaks []bool) []bool {
+	marked, perCycle, lead := make([]bool, len(leaks)), c.perCycle(), 0
+	if c.clock.Resamples() {
+		lead = perCycle
+	}
 	for t, leak := range leaks {
 		if leak {
 			first := t - t%perCycle
-			for u := first; u < min(len(marked), first+(tailCycles+1)*perCycle); u++ {
+			for u := max(0, first-lead); u < min(len(marked), first+(tailCycles+1)*perCycle); u++ {
 				marked[u] = true
 			}
 		}

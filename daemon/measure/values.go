@@ -117,7 +117,7 @@ func (c *Captures) publicByReplay(samples int) []bool {
 			secret[t] = true
 		}
 	}
-	public = withTails(public, c.perCycle())
+	public = c.withTails(public)
 	for t := range public {
 		public[t] = public[t] && !secret[t]
 	}
