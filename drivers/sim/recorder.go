@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// chunkCycles is how much the chip records at a time: little enough to stay in the first-level cache.
-	chunkCycles = 256
 	// leadCycles are measured before a part of a window that does not start at the trigger, so that the paths
 	// hold what they should by then. A value that has lain on a path for longer counts as zero.
 	leadCycles = 2048
@@ -112,32 +110,30 @@ func (s *Scope) appetite() uint64 {
 		next = s.last().cycles
 	case !s.measuring:
 		next = s.stretches[0].from
-	case s.replays.pending != nil:
-		next = s.stretches[0].to
 	default:
-		next = min(s.stretches[0].to, s.elapsed()+chunkCycles)
+		next = s.stretches[0].to
 	}
 	return uint64(min(next-s.elapsed(), stride))
 }
 
-// take is told of the cycles that the chip has just run, with the trigger pin high, or low, throughout.
+// take is told of the cycles that the chip has just recorded, with the trigger pin high, or low, throughout.
 func (s *Scope) take(cycles []cortexm.Cycle, high bool) {
 	if !s.open {
 		return
 	}
-	if s.measuring && s.replays.pending == nil {
+	if len(cycles) > 0 {
 		seg, stretch := s.last(), &s.stretches[0]
 		cycles = cycles[:min(len(cycles), stretch.to-stretch.from)]
-		charges := seg.charges(*stretch)[:len(cycles)]
-		stretch.from += len(cycles)
 		if s.window.TriggerLine {
-			clear(charges)
-			for i := 0; high && i < len(charges); i++ {
-				charges[i] = 1
+			for i := range cycles {
+				if high {
+					seg.charges(*stretch)[i] = 1
+				}
 			}
 		} else {
-			s.meter.Measure(charges, cycles)
+			s.meter.Hear(cycles)
 		}
+		stretch.from += len(cycles)
 		if s.observer != nil {
 			seg.Cycles = append(seg.Cycles, cycles...)
 		}
@@ -147,33 +143,51 @@ func (s *Scope) take(cycles []cortexm.Cycle, high bool) {
 
 // proceed ends and begins what is due: stretches, and the window itself.
 func (s *Scope) proceed() {
-	seg, now, core := s.last(), s.elapsed(), s.bench.chip
+	now := s.elapsed()
 	if s.measuring && now >= s.stretches[0].to {
-		s.replays.launch(seg.charges(s.stretches[0]))
-		s.stretches, s.measuring = slices.Delete(s.stretches, 0, 1), false
-		core.Record(false)
+		s.endStretch()
 	}
 	if !s.measuring && len(s.stretches) > 0 && now >= s.stretches[0].from {
-		s.stretches[0].from, s.measuring = now, true // the lead allows for being a few cycles late
-		plain := s.observer == nil && !s.window.TriggerLine
-		if !plain || !s.replays.prepare(core, s.stretches[0].to-now) {
-			s.meter.Reset()
-			core.Record(true)
-		}
+		s.stretches[0].from = now // the lead allows for being a few cycles late
+		s.beginStretch()
 	}
-	if now >= seg.cycles {
+	if now >= s.last().cycles {
 		s.endWindow()
 	}
+}
+
+func (s *Scope) beginStretch() {
+	core, charges := s.bench.chip, s.last().charges(s.stretches[0])
+	s.measuring = true
+	switch {
+	case s.window.TriggerLine:
+		clear(charges)
+		core.Record(true)
+	case s.observer != nil:
+		s.meter.Begin(charges)
+		core.Record(true)
+	case !s.replays.prepare(core, len(charges)):
+		s.meter.Begin(charges)
+		core.Listen(s.meter)
+	}
+}
+
+func (s *Scope) endStretch() {
+	if s.replays.pending != nil {
+		s.replays.launch(s.last().charges(s.stretches[0]))
+	}
+	s.meter.End()
+	s.stretches, s.measuring = slices.Delete(s.stretches, 0, 1), false
+	s.bench.chip.Record(false)
 }
 
 // settle catches up with a stretch that was left for a replay, and measures the rest of it as it
 // runs. It must precede anything that the host does to the chip, which a replay would not know of.
 func (s *Scope) settle() {
 	if s.replays.pending != nil {
-		stretch, now := &s.stretches[0], s.elapsed()
-		s.meter = s.replays.catchUp(s.last().charges(interval{stretch.from, now}), s.meter)
-		stretch.from = now
-		s.bench.chip.Record(true)
+		stretch := s.stretches[0]
+		s.replays.catchUp(s.last().charges(stretch), min(s.elapsed(), stretch.to)-stretch.from, s.meter)
+		s.bench.chip.Listen(s.meter)
 	}
 }
 
@@ -183,11 +197,13 @@ func (s *Scope) endWindow() {
 		return
 	}
 	s.settle()
+	if s.measuring {
+		s.endStretch()
+	}
 	for _, stretch := range s.stretches {
 		clear(s.last().charges(stretch))
 	}
-	s.open, s.measuring = false, false
-	s.bench.chip.Record(false)
+	s.open = false
 	s.bench.chip.ExecuteWaits(false)
 }
 
@@ -196,5 +212,14 @@ func (s *Scope) finishWindow() {
 	for b := s.bench; s.open; b.now = max(b.now, b.chip.Now()) {
 		b.run(math.MaxUint64)
 	}
-	s.replays.running.Wait()
+	s.flush()
+}
+
+// flush waits for the charges of every stretch that has ended.
+func (r *recorder) flush() {
+	r.replays.running.Wait()
+	r.meter.Flush()
+	for _, meter := range r.replays.meters {
+		meter.Flush()
+	}
 }

@@ -20,6 +20,7 @@ type replays struct {
 	idle    chan *replayer // nil stands for one that is not made yet
 	pending *replayer      // holds the start of the stretch that the chip is in
 	running *sync.WaitGroup
+	meters  []*analog.Meter // of all replayers
 }
 
 type replayer struct {
@@ -48,44 +49,38 @@ func (r *replays) prepare(chip *cortexm.Chip, cycles int) bool {
 	}
 	if r.pending == nil {
 		r.pending = &replayer{chip.Clone(), analog.NewMeter(r.model)}
+		r.meters = append(r.meters, r.pending.meter)
 	} else {
 		r.pending.chip.CopyFrom(chip)
 	}
 	return true
 }
 
-// launch measures the pending stretch, if there is one, in the background.
+// launch measures the pending stretch in the background.
 func (r *replays) launch(charges []analog.Charge) {
 	p, idle := r.pending, r.idle
-	if p == nil {
-		return
-	}
 	r.pending = nil
 	r.running.Go(func() {
-		p.measure(charges)
+		p.measure(charges, len(charges))
+		p.meter.End()
 		idle <- p
 	})
 }
 
-// catchUp measures the start of the pending stretch at once. It swaps a spare meter for the one that got so far.
-func (r *replays) catchUp(charges []analog.Charge, spare *analog.Meter) *analog.Meter {
+// catchUp measures the first cycles of the pending stretch at once, and leaves the rest to a meter.
+func (r *replays) catchUp(charges []analog.Charge, cycles int, meter *analog.Meter) {
 	p := r.pending
-	p.measure(charges)
-	p.meter, spare = spare, p.meter
+	p.measure(charges, cycles)
+	meter.TakeOver(p.meter)
 	r.pending = nil
 	r.idle <- p
-	return spare
 }
 
-func (p *replayer) measure(charges []analog.Charge) {
-	p.meter.Reset()
-	p.chip.Record(true)
-	for err := error(nil); len(charges) > 0 && err == nil; { // the chip itself reports a fault
-		_, err = p.chip.Advance(p.chip.Cycles() + uint64(min(len(charges), chunkCycles)))
-		cycles := p.chip.Recorded()
-		cycles = cycles[:min(len(cycles), len(charges))]
-		p.meter.Measure(charges, cycles)
-		charges = charges[len(cycles):]
+func (p *replayer) measure(charges []analog.Charge, cycles int) {
+	p.meter.Begin(charges)
+	p.chip.Listen(p.meter)
+	until := p.chip.Cycles() + uint64(cycles)
+	for err := error(nil); p.chip.Cycles() < until && err == nil; { // the chip itself reports a fault
+		_, err = p.chip.Advance(until)
 	}
-	clear(charges)
 }

@@ -28,10 +28,12 @@ func check(t testing.TB, err error) {
 	}
 }
 
-func build(t testing.TB, target firmware.Target) *firmware.Image {
+func build(t testing.TB, target firmware.Target) *firmware.Image { return buildFrom(t, "aes", target) }
+
+func buildFrom(t testing.TB, source string, target firmware.Target) *firmware.Image {
 	t.Helper()
 	tools := must(firmware.NewToolchain(t.Context(), firmware.Defaults(), target))(t)
-	cipher := must(tools.Compile(t.Context(), must(firmware.LoadSource("aes"))(t)))(t)
+	cipher := must(tools.Compile(t.Context(), must(firmware.LoadSource(source))(t)))(t)
 	return must(cipher.Link(t.Context(), rewrite.Plan{}))(t)
 }
 

@@ -3,6 +3,8 @@ package sim_test
 import (
 	"errors"
 	"math"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"testing"
@@ -11,6 +13,7 @@ import (
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/drivers/sim"
 	"github.com/leakloop/leakloop/firmware"
+	"github.com/leakloop/leakloop/firmware/mask"
 )
 
 // run arms the scope for n calls and makes them, without an Acquirer's checks.
@@ -48,6 +51,30 @@ func testCores(t *testing.T, image *firmware.Image) {
 		}
 		if one := traces(1); len(one) == 0 || !slices.Equal(one, traces(2)) || !slices.Equal(one, traces(7)) {
 			t.Errorf("%s: the traces depend on the number of cores", name)
+		}
+	}
+}
+
+// Masked code reaches the meter as straights, unless the scope keeps the truth and so has every cycle recorded.
+func TestMaskedCodeGivesTheSameTracesEveryWay(t *testing.T) {
+	dir := t.TempDir()
+	for _, f := range must(mask.Generate(mask.Options{Shares: 2, KeyBytes: 16, Seed: 1}))(t) {
+		check(t, os.WriteFile(filepath.Join(dir, f.Name), f.Data, 0o600))
+	}
+	image := buildFrom(t, dir, firmware.Target{Board: firmware.CW308})
+	for _, pool := range []int{image.Pool, 0} { // without one, the host speaks in the window
+		traces := func(cores int, observer func(int, sim.Truth)) []int16 {
+			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
+			s := sim.Defaults()
+			s.Preset, s.ExtraWaitStates = sim.Harsh, 1
+			r := newRig(t, s, 1, image)
+			r.Scope.Observe(observer)
+			r.job.Pool, r.job.WholeCall = pool, pool != 0
+			return r.run(t, capture.Window{Duration: 6 * time.Millisecond, Range: 0.1}, 24).Codes
+		}
+		want := traces(1, func(int, sim.Truth) {})
+		if len(want) == 0 || !slices.Equal(traces(1, nil), want) || !slices.Equal(traces(3, nil), want) {
+			t.Errorf("with a pool of %d, the traces depend on how they are measured", pool)
 		}
 	}
 }

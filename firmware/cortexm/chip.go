@@ -83,6 +83,7 @@ type Chip struct {
 
 	recording     bool
 	executesWaits bool
+	listener      Listener
 	log           []Cycle
 	edges         []Edge
 
@@ -91,6 +92,7 @@ type Chip struct {
 	peripherals
 	usart usart
 	code  codeCache
+	work  workspace
 }
 
 type timing struct {
@@ -177,10 +179,14 @@ func (c *Chip) Trigger() bool { return c.trigger }
 func (c *Chip) Advance(until uint64) (Stop, error) {
 	c.stop, c.until = Reached, until
 	for c.fault == nil && c.stop == Reached && c.cycles < until {
-		if c.runCommon(until); c.cycles < until {
+		if c.runCommon(until); c.cycles < until && !c.runStraight(until) {
 			c.step()
 		}
+		if len(c.log) >= recordedRun/2 {
+			c.tell()
+		}
 	}
+	c.tell()
 	if patience := c.config.Patience; patience != 0 && c.cycles-c.activeAt > patience {
 		c.fail(fmt.Errorf("%w: no input or output for %d CPU cycles", ErrRunaway, patience))
 	}

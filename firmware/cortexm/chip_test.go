@@ -87,7 +87,6 @@ func pulse(t *testing.T, config Config, address uint32, setUp, text string) []Cy
 	return nil
 }
 
-// The figures are those of the timing table in docs/simulator.md.
 func TestTiming(t *testing.T) {
 	const oneWait, twoWaits, noPrefetch = "put 0x40022000, 0x11", "put 0x40022000, 0x12", "put 0x40022000, 0x01"
 	const fourWide = "nop.w; nop.w; nop.w; nop.w"

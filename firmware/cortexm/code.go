@@ -69,6 +69,11 @@ func (c *Chip) block(address uint32, it uint8) *inst {
 		for i := range insts[1:] {
 			insts[i].next = &insts[i+1]
 		}
+		for i := range insts {
+			if i == 0 || !insts[i-1].fitsStraight() {
+				insts[i].markStraight()
+			}
+		}
 		first = &insts[0]
 		c.code.blocks[key] = first
 	}

@@ -34,7 +34,7 @@ func (c *Chip) CopyFrom(from *Chip) {
 	c.usart = from.usart
 	c.usart.incoming, c.usart.outgoing = slices.Clone(from.usart.incoming), slices.Clone(from.usart.outgoing)
 	c.fault, c.edges = from.fault, slices.Clone(from.edges)
-	c.recording, c.executesWaits, c.log = false, false, c.log[:0]
+	c.recording, c.listener, c.executesWaits, c.log = false, nil, false, c.log[:0]
 
 	// An instruction's timing depends on those before it in its block, so the copy must be in the same one.
 	c.next = c.block(from.PC()-uint32(from.next.offset), from.next.blockIT)

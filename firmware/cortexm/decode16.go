@@ -143,7 +143,7 @@ func multiple(op op, rn, list uint32, descending, update bool) inst {
 	return in
 }
 
-func pick[T op | form | Paths | uint8 | uint32](condition bool, yes, no T) T {
+func pick[T any](condition bool, yes, no T) T {
 	if condition {
 		return yes
 	}

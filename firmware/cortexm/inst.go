@@ -106,9 +106,12 @@ const always = 14 // as a condition
 
 // inst is a decoded instruction. Its second operand is Rm + imm, one of which is zero.
 type inst struct {
-	head   Head
-	next   *inst // in memory; nil at the end of a block
-	link   *inst // the block at target, once known
+	head Head
+	next *inst // in memory; nil at the end of a block
+	link *inst // the block at target, once known
+	// straight is the one that starts here, if any. The instruction's own form is then the inner.
+	straight *straight
+
 	imm    uint32
 	target uint32 // of a branch
 	shortcut

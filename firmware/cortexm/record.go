@@ -49,7 +49,26 @@ const (
 
 // Record starts or stops keeping a Cycle for every CPU cycle. While it is on, the
 // firmware's waits for bytes in transit are executed, so that the record has no gaps.
-func (c *Chip) Record(on bool) { c.recording = on }
+func (c *Chip) Record(on bool) { c.recording, c.listener = on, nil }
+
+// Listener is given the record as it is made.
+type Listener interface {
+	// Hear is given the next cycles. The slice is reused.
+	Hear(cycles []Cycle)
+	// Learn is given cycles that will come again and again, each time with other values. Their fields from A on
+	// hold the numbers of the values, 0 for zero. What it returns is called in place of Hear, with the values.
+	Learn(cycles []Cycle, values int) (hear func(values []uint32))
+}
+
+// Listen is Record for a listener, which is much the faster on masked code. Record(false) ends it.
+func (c *Chip) Listen(l Listener) { c.recording, c.listener = true, l }
+
+// tell hands what has been recorded to the listener, if there is one.
+func (c *Chip) tell() {
+	if c.listener != nil && len(c.log) > 0 {
+		c.listener.Hear(c.Recorded())
+	}
+}
 
 // ExecuteWaits makes the chip spend its CPU cycles exactly as it does while it records, without the record.
 func (c *Chip) ExecuteWaits(on bool) { c.executesWaits = on }

@@ -46,15 +46,59 @@ func TestMeterEqualsItsTwin(t *testing.T) {
 			fast, plain := NewMeter(model), NewMeter(model)
 			fast.width, plain.width = width, 0
 			charges, want := make([]Charge, len(cycles)), make([]Charge, len(cycles))
+			fast.Begin(charges)
+			plain.Begin(want)
 			for at, n := 0, 0; at < len(cycles); at += n {
 				n = min(random.IntN(40), len(cycles)-at)
-				fast.Measure(charges[at:], cycles[at:at+n])
+				fast.Hear(cycles[at : at+n])
 			}
-			if plain.Measure(want, cycles); !slices.Equal(charges, want) {
+			if plain.Hear(cycles); !slices.Equal(charges, want) {
 				t.Fatalf("%v gives\n%v, want\n%v", model, charges[:20], want[:20])
 			}
 		}
 	})
+}
+
+func TestALearntStraightIsMeasuredAsItsCyclesAre(t *testing.T) {
+	fields := func(c *cortexm.Cycle) []*uint32 {
+		return []*uint32{&c.A, &c.B, &c.Shifted, &c.Old, &c.New, &c.Address, &c.Data, &c.Word, &c.Replaced}
+	}
+	test := func(t *testing.T, width int) {
+		random := capture.Seed(1).Rand()
+		for i, model := range []Model{{}, Fitted(), Harsh(1), Harsh(2), Harsh(3)} {
+			fast, plain := NewMeter(model), NewMeter(model)
+			fast.width, plain.width = width, 0
+			numbered, values := randomCycles(random, []int{64, 150, 1, 2, 129}[i]), make([]uint32, 5+20*i)
+			for k := range numbered {
+				for _, field := range fields(&numbered[k]) {
+					*field = uint32(random.IntN(len(values)))
+				}
+			}
+			hear := fast.Learn(numbered, len(values))
+			charges, want := make([]Charge, 8000), make([]Charge, 8000)
+			fast.Begin(charges)
+			plain.Begin(want)
+			for range 2*turns + 3*i {
+				for k := range values[1:] {
+					values[1+k] = random.Uint32()
+				}
+				cycles, between := slices.Clone(numbered), randomCycles(random, random.IntN(4))
+				for k := range cycles {
+					for _, field := range fields(&cycles[k]) {
+						*field = values[*field]
+					}
+				}
+				hear(values)
+				fast.Hear(between)
+				plain.Hear(append(cycles, between...))
+			}
+			if fast.Flush(); !slices.Equal(charges, want) {
+				t.Fatalf("%v gives\n%v, want\n%v", model, charges[:20], want[:20])
+			}
+		}
+	}
+	eachWidth(t, test)
+	test(t, 0)
 }
 
 func TestDigitizerEqualsItsTwin(t *testing.T) {
@@ -94,8 +138,8 @@ func meets(model Model, run func(x, y uint32) []cortexm.Cycle) bool {
 	totals := func(secret uint32) (sums [8]int) {
 		for mask := range uint32(256) {
 			var charges [8]Charge
-			meter.Reset()
-			meter.Measure(charges[:], run(mask, secret^mask))
+			meter.Begin(charges[:])
+			meter.Hear(run(mask, secret^mask))
 			for i, charge := range charges {
 				sums[i] += int(charge)
 			}

@@ -151,4 +151,4 @@ func (d *Digitizer) window(t *Trace, from, n int) []Charge {
 
 func padded(n int) int { return (n + lanes - 1) / lanes * lanes }
 
-func resize[T Charge | float32](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
+func resize[T Charge | float32 | uint32](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }

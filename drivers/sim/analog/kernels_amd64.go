@@ -46,11 +46,32 @@ func (p *pass) weigh(width int, charges []Charge, cycles, others []cortexm.Cycle
 		pattern := &p.pattern
 		for lane := 0; lane < max(1, len(p.terms)); lane += width {
 			weigh := choose(width, weighAVX2, weighAVX512)
-			weigh(&charges[0], &cycles[0].PC, other, &p.rows.value[lane], &p.nibbles, pattern, n/4)
+			weigh(&charges[0], &cycles[0].PC, other, &p.rows.value[lane], &p.nibbles[0][0], pattern, n/4)
 			pattern = &p.noPattern
 		}
 	}
 	p.weighGo(charges[n:], cycles[n:], others[n:])
+}
+
+func (t *tile) total(width int, charges *[tileRows * turns]Charge, table []uint32, w *nibbles, n int) {
+	if width == 0 {
+		t.totalGo(charges, table, w, n)
+		return
+	}
+	total := choose(width, totalAVX2, totalAVX512)
+	for turn := 0; turn < n; turn += width {
+		total(&charges[turn], &table[turn], &t.distances[0].x, &t.pattern[0], &w[0][0], len(t.distances))
+	}
+}
+
+func transpose[T uint32 | Charge](width int, dst []T, dstStride int, src []T, srcStride, rows, columns int) {
+	if width == 0 {
+		transposeGo(dst, dstStride, src, srcStride, rows, columns)
+		return
+	}
+	_, _ = dst[(columns-1)*dstStride+rows-1], src[(rows-1)*srcStride+columns-1]
+	to, from := (*uint32)(unsafe.Pointer(&dst[0])), (*uint32)(unsafe.Pointer(&src[0]))
+	transposeAVX2(to, from, 4*dstStride, 4*srcStride, rows/square, columns/square)
 }
 
 func (s *shape) spread(width int, wave []float32, charges []Charge) {

@@ -65,8 +65,10 @@ const (
 	lastTime // what it saw itself when it was last driven
 )
 
-func wordsOf(c *cortexm.Cycle) [nothing + 1]uint32 {
-	return [...]uint32{c.A, c.B, c.Shifted, c.Old, c.New, c.Address, c.Data, c.Word, c.Replaced, 0}
+type words [nothing + 1]uint32
+
+func wordsOf(c *cortexm.Cycle) words {
+	return words{c.A, c.B, c.Shifted, c.Old, c.New, c.Address, c.Data, c.Word, c.Replaced, 0}
 }
 
 // term counts, in each cycle that drives one of some paths, the bits in which a value differs from another.
@@ -76,6 +78,20 @@ type term struct {
 	value, other word
 	lag          int // the other value is that of so many cycles before
 	weight       uint8
+}
+
+// compares returns the two values of a term in a cycle that drives it, and notes what it then holds.
+func (t *term) compares(values, others *words, held *uint32, driven cortexm.Paths) (x, y uint32) {
+	x, y = values[t.value], *held
+	if t.other == lastTime {
+		*held = x
+	} else {
+		y = others[t.other]
+	}
+	if driven&t.except != 0 {
+		return 0, 0
+	}
+	return x, y
 }
 
 // bitsSet counts those of a value.

@@ -5,7 +5,10 @@
 package analog
 
 //go:noescape
-func weighAVX2(charges *int32, cycles *uint32, others *uint32, rows *uint32, nibbles *[2][16]uint8, pattern *[16]int32, groups int)
+func weighAVX2(charges *int32, cycles *uint32, others *uint32, rows *uint32, nibbles *uint8, pattern *[16]int32, groups int)
+
+//go:noescape
+func totalAVX2(charges *int32, table *uint32, distances *uint16, pattern *int32, nibbles *uint8, groups int)
 
 //go:noescape
 func spreadAVX2(wave *float32, charges *int32, shape *float32, groups int)
@@ -20,7 +23,10 @@ func fillAVX2(out *float32, state *uint32, groups int)
 func convertAVX2(codes *int16, signal *float32, normals *float32, converter *float32, excess *[16]uint32, groups int)
 
 //go:noescape
-func weighAVX512(charges *int32, cycles *uint32, others *uint32, rows *uint32, nibbles *[2][16]uint8, pattern *[16]int32, groups int)
+func weighAVX512(charges *int32, cycles *uint32, others *uint32, rows *uint32, nibbles *uint8, pattern *[16]int32, groups int)
+
+//go:noescape
+func totalAVX512(charges *int32, table *uint32, distances *uint16, pattern *int32, nibbles *uint8, groups int)
 
 //go:noescape
 func spreadAVX512(wave *float32, charges *int32, shape *float32, groups int)
@@ -33,3 +39,6 @@ func fillAVX512(out *float32, state *uint32, groups int)
 
 //go:noescape
 func convertAVX512(codes *int16, signal *float32, normals *float32, converter *float32, excess *[16]uint32, groups int)
+
+//go:noescape
+func transposeAVX2(dst *uint32, src *uint32, dstStride int, srcStride int, squares int, groups int)

@@ -22,27 +22,27 @@ DATA counting<>+56(SB)/4, $0x0000000e
 DATA counting<>+60(SB)/4, $0x0000000f
 GLOBL counting<>(SB), RODATA|NOPTR, $64
 
-// func weighAVX2(charges *int32, cycles *uint32, others *uint32, rows *uint32, nibbles *[2][16]uint8, pattern *[16]int32, groups int)
+// func weighAVX2(charges *int32, cycles *uint32, others *uint32, rows *uint32, nibbles *uint8, pattern *[16]int32, groups int)
 // Requires: AVX, AVX2
 TEXT ·weighAVX2(SB), NOSPLIT, $0-56
 	MOVQ           charges+0(FP), AX
 	MOVQ           cycles+8(FP), CX
 	MOVQ           others+16(FP), DX
 	MOVQ           rows+24(FP), BX
-	MOVQ           nibbles+32(FP), SI
-	MOVQ           pattern+40(FP), DI
+	MOVQ           pattern+40(FP), SI
 	VMOVUPS        (BX), Y0
 	VMOVUPS        64(BX), Y1
 	VMOVUPS        384(BX), Y2
-	VBROADCASTI128 (SI), Y3
-	VBROADCASTI128 16(SI), Y4
-	MOVL           $0x0f0f0f0f, SI
-	VMOVD          SI, X5
+	MOVQ           nibbles+32(FP), DI
+	VBROADCASTI128 (DI), Y3
+	VBROADCASTI128 16(DI), Y4
+	MOVL           $0x0f0f0f0f, DI
+	VMOVD          DI, X5
 	VPBROADCASTD   X5, Y5
-	MOVL           $0x00010001, SI
-	VMOVD          SI, X6
+	MOVL           $0x00010001, DI
+	VMOVD          DI, X6
 	VPBROADCASTD   X6, Y6
-	MOVQ           groups+48(FP), SI
+	MOVQ           groups+48(FP), DI
 
 group:
 	VMOVUPS      8(CX), Y7
@@ -157,26 +157,85 @@ group:
 	VMOVUPS      X7, (AX)
 	MOVBLZX      4(CX), R8
 	ANDL         $0x0f, R8
-	MOVL         (DI)(R8*4), R8
+	MOVL         (SI)(R8*4), R8
 	ADDL         R8, (AX)
 	MOVBLZX      48(CX), R8
 	ANDL         $0x0f, R8
-	MOVL         (DI)(R8*4), R8
+	MOVL         (SI)(R8*4), R8
 	ADDL         R8, 4(AX)
 	MOVBLZX      92(CX), R8
 	ANDL         $0x0f, R8
-	MOVL         (DI)(R8*4), R8
+	MOVL         (SI)(R8*4), R8
 	ADDL         R8, 8(AX)
 	MOVBLZX      136(CX), R8
 	ANDL         $0x0f, R8
-	MOVL         (DI)(R8*4), R8
+	MOVL         (SI)(R8*4), R8
 	ADDL         R8, 12(AX)
 	ADDQ         $0x00000010, AX
 	ADDQ         $0x000000b0, CX
 	ADDQ         $0x000000b0, DX
-	DECQ         SI
+	DECQ         DI
 	JNZ          group
 	VMOVUPS      Y2, 384(BX)
+	VZEROUPPER
+	RET
+
+// func totalAVX2(charges *int32, table *uint32, distances *uint16, pattern *int32, nibbles *uint8, groups int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·totalAVX2(SB), NOSPLIT, $0-48
+	MOVQ           charges+0(FP), AX
+	MOVQ           table+8(FP), CX
+	MOVQ           distances+16(FP), DX
+	MOVQ           pattern+24(FP), BX
+	MOVQ           nibbles+32(FP), SI
+	VBROADCASTI128 (SI), Y0
+	VBROADCASTI128 16(SI), Y1
+	MOVL           $0x0f0f0f0f, SI
+	VMOVD          SI, X2
+	VPBROADCASTD   X2, Y2
+	MOVL           $0x01010101, SI
+	VMOVD          SI, X3
+	VPBROADCASTD   X3, Y3
+	VXORPS         Y3, Y3, Y4
+	VXORPS         Y3, Y3, Y5
+	MOVQ           groups+40(FP), SI
+
+group:
+	MOVWQZX      (DX), DI
+	SHLQ         $0x06, DI
+	MOVWQZX      2(DX), R8
+	SHLQ         $0x06, R8
+	VMOVUPS      (CX)(R8*1), Y6
+	VXORPS       (CX)(DI*1), Y6, Y6
+	VANDPS       Y2, Y6, Y7
+	VPSHUFB      Y7, Y0, Y7
+	VPSRLW       $0x04, Y6, Y6
+	VANDPS       Y2, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPADDB       Y7, Y6, Y6
+	VPMADDUBSW   Y3, Y6, Y6
+	VPBROADCASTW 6(DX), Y7
+	VPMADDWD     Y7, Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	MOVWQZX      4(DX), DI
+	SHLQ         $0x06, DI
+	VMOVUPS      Y4, (AX)(DI*1)
+	PREFETCHT0   2048(DX)
+	ADDQ         $0x00000008, DX
+	DECQ         SI
+	JNZ          group
+	MOVQ         $0x00000040, CX
+
+row:
+	VBROADCASTSS (BX), Y0
+	VPSUBD       Y5, Y0, Y0
+	VMOVUPS      (AX), Y5
+	VPADDD       Y5, Y0, Y0
+	VMOVUPS      Y0, (AX)
+	ADDQ         $0x00000040, AX
+	ADDQ         $0x00000004, BX
+	DECQ         CX
+	JNZ          row
 	VZEROUPPER
 	RET
 
@@ -457,15 +516,14 @@ group:
 	VZEROUPPER
 	RET
 
-// func weighAVX512(charges *int32, cycles *uint32, others *uint32, rows *uint32, nibbles *[2][16]uint8, pattern *[16]int32, groups int)
+// func weighAVX512(charges *int32, cycles *uint32, others *uint32, rows *uint32, nibbles *uint8, pattern *[16]int32, groups int)
 // Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VL
 TEXT ·weighAVX512(SB), NOSPLIT, $0-56
 	MOVQ            charges+0(FP), AX
 	MOVQ            cycles+8(FP), CX
 	MOVQ            others+16(FP), DX
 	MOVQ            rows+24(FP), BX
-	MOVQ            nibbles+32(FP), SI
-	MOVQ            pattern+40(FP), DI
+	MOVQ            pattern+40(FP), SI
 	VMOVUPS         (BX), Z0
 	VMOVUPS         64(BX), Z1
 	VMOVUPS         384(BX), Z2
@@ -473,15 +531,16 @@ TEXT ·weighAVX512(SB), NOSPLIT, $0-56
 	VMOVUPS         256(BX), Z4
 	VMOVUPS         320(BX), Z5
 	VMOVUPS         448(BX), Z6
-	VBROADCASTI32X4 (SI), Z7
-	VBROADCASTI32X4 16(SI), Z8
-	MOVL            $0x0f0f0f0f, SI
-	VMOVD           SI, X9
+	MOVQ            nibbles+32(FP), DI
+	VBROADCASTI32X4 (DI), Z7
+	VBROADCASTI32X4 16(DI), Z8
+	MOVL            $0x0f0f0f0f, DI
+	VMOVD           DI, X9
 	VPBROADCASTD    X9, Z9
-	MOVL            $0x00010001, SI
-	VMOVD           SI, X10
+	MOVL            $0x00010001, DI
+	VMOVD           DI, X10
 	VPBROADCASTD    X10, Z10
-	MOVQ            groups+48(FP), SI
+	MOVQ            groups+48(FP), DI
 
 group:
 	VMOVUPS       8(CX), Y11
@@ -570,26 +629,85 @@ group:
 	VMOVUPS       X12, (AX)
 	MOVBLZX       4(CX), R8
 	ANDL          $0x0f, R8
-	MOVL          (DI)(R8*4), R8
+	MOVL          (SI)(R8*4), R8
 	ADDL          R8, (AX)
 	MOVBLZX       48(CX), R8
 	ANDL          $0x0f, R8
-	MOVL          (DI)(R8*4), R8
+	MOVL          (SI)(R8*4), R8
 	ADDL          R8, 4(AX)
 	MOVBLZX       92(CX), R8
 	ANDL          $0x0f, R8
-	MOVL          (DI)(R8*4), R8
+	MOVL          (SI)(R8*4), R8
 	ADDL          R8, 8(AX)
 	MOVBLZX       136(CX), R8
 	ANDL          $0x0f, R8
-	MOVL          (DI)(R8*4), R8
+	MOVL          (SI)(R8*4), R8
 	ADDL          R8, 12(AX)
 	ADDQ          $0x00000010, AX
 	ADDQ          $0x000000b0, CX
 	ADDQ          $0x000000b0, DX
-	DECQ          SI
+	DECQ          DI
 	JNZ           group
 	VMOVUPS       Z2, 384(BX)
+	VZEROUPPER
+	RET
+
+// func totalAVX512(charges *int32, table *uint32, distances *uint16, pattern *int32, nibbles *uint8, groups int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·totalAVX512(SB), NOSPLIT, $0-48
+	MOVQ            charges+0(FP), AX
+	MOVQ            table+8(FP), CX
+	MOVQ            distances+16(FP), DX
+	MOVQ            pattern+24(FP), BX
+	MOVQ            nibbles+32(FP), SI
+	VBROADCASTI32X4 (SI), Z0
+	VBROADCASTI32X4 16(SI), Z1
+	MOVL            $0x0f0f0f0f, SI
+	VMOVD           SI, X2
+	VPBROADCASTD    X2, Z2
+	MOVL            $0x01010101, SI
+	VMOVD           SI, X3
+	VPBROADCASTD    X3, Z3
+	VXORPS          Z3, Z3, Z4
+	VXORPS          Z3, Z3, Z5
+	MOVQ            groups+40(FP), SI
+
+group:
+	MOVWQZX      (DX), DI
+	SHLQ         $0x06, DI
+	MOVWQZX      2(DX), R8
+	SHLQ         $0x06, R8
+	VMOVUPS      (CX)(R8*1), Z6
+	VXORPS       (CX)(DI*1), Z6, Z6
+	VANDPS       Z2, Z6, Z7
+	VPSHUFB      Z7, Z0, Z7
+	VPSRLW       $0x04, Z6, Z6
+	VANDPS       Z2, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPADDB       Z7, Z6, Z6
+	VPMADDUBSW   Z3, Z6, Z6
+	VPBROADCASTW 6(DX), Z7
+	VPMADDWD     Z7, Z6, Z6
+	VPADDD       Z6, Z4, Z4
+	MOVWQZX      4(DX), DI
+	SHLQ         $0x06, DI
+	VMOVUPS      Z4, (AX)(DI*1)
+	PREFETCHT0   2048(DX)
+	ADDQ         $0x00000008, DX
+	DECQ         SI
+	JNZ          group
+	MOVQ         $0x00000040, CX
+
+row:
+	VBROADCASTSS (BX), Z0
+	VPSUBD       Z5, Z0, Z0
+	VMOVUPS      (AX), Z5
+	VPADDD       Z5, Z0, Z0
+	VMOVUPS      Z0, (AX)
+	ADDQ         $0x00000040, AX
+	ADDQ         $0x00000004, BX
+	DECQ         CX
+	JNZ          row
 	VZEROUPPER
 	RET
 
@@ -853,5 +971,87 @@ group:
 	JNZ       group
 	MOVQ      excess+32(FP), AX
 	VMOVUPS   Z8, (AX)
+	VZEROUPPER
+	RET
+
+// func transposeAVX2(dst *uint32, src *uint32, dstStride int, srcStride int, squares int, groups int)
+// Requires: AVX
+TEXT ·transposeAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ dstStride+16(FP), DX
+	MOVQ srcStride+24(FP), BX
+	MOVQ groups+40(FP), SI
+
+group:
+	LEAQ (CX), DI
+	LEAQ (AX), R8
+	MOVQ squares+32(FP), R9
+
+square:
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VUNPCKLPS  Y2, Y0, Y8
+	VUNPCKHPS  Y2, Y0, Y0
+	VUNPCKLPS  Y3, Y1, Y2
+	VUNPCKHPS  Y3, Y1, Y1
+	VUNPCKLPS  Y6, Y4, Y3
+	VUNPCKHPS  Y6, Y4, Y4
+	VUNPCKLPS  Y7, Y5, Y6
+	VUNPCKHPS  Y7, Y5, Y5
+	VUNPCKLPS  Y2, Y8, Y7
+	VUNPCKHPS  Y2, Y8, Y2
+	VUNPCKLPS  Y1, Y0, Y8
+	VUNPCKHPS  Y1, Y0, Y0
+	VUNPCKLPS  Y6, Y3, Y1
+	VUNPCKHPS  Y6, Y3, Y3
+	VUNPCKLPS  Y5, Y4, Y6
+	VUNPCKHPS  Y5, Y4, Y4
+	LEAQ       (R8), R10
+	VPERM2F128 $0x20, Y1, Y7, Y5
+	VMOVUPS    Y5, (R10)
+	ADDQ       DX, R10
+	VPERM2F128 $0x20, Y3, Y2, Y5
+	VMOVUPS    Y5, (R10)
+	ADDQ       DX, R10
+	VPERM2F128 $0x20, Y6, Y8, Y5
+	VMOVUPS    Y5, (R10)
+	ADDQ       DX, R10
+	VPERM2F128 $0x20, Y4, Y0, Y5
+	VMOVUPS    Y5, (R10)
+	ADDQ       DX, R10
+	VPERM2F128 $0x31, Y1, Y7, Y1
+	VMOVUPS    Y1, (R10)
+	ADDQ       DX, R10
+	VPERM2F128 $0x31, Y3, Y2, Y1
+	VMOVUPS    Y1, (R10)
+	ADDQ       DX, R10
+	VPERM2F128 $0x31, Y6, Y8, Y1
+	VMOVUPS    Y1, (R10)
+	ADDQ       DX, R10
+	VPERM2F128 $0x31, Y4, Y0, Y0
+	VMOVUPS    Y0, (R10)
+	ADDQ       DX, R10
+	ADDQ       $0x00000020, R8
+	DECQ       R9
+	JNZ        square
+	ADDQ       $0x00000020, CX
+	LEAQ       (AX)(DX*8), AX
+	DECQ       SI
+	JNZ        group
 	VZEROUPPER
 	RET

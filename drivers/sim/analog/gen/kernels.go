@@ -10,17 +10,99 @@ import (
 // The layout of a cortexm.Cycle, in bytes. The word at kindAt has the driven paths in its upper half.
 const cycleBytes, kindAt, valuesAt = 44, 4, 8
 
+// byteWeights loads the parameter nibbles, and returns an emitter of the weight of each byte of a vector.
+func (s isa) byteWeights() func(x vector) vector {
+	nibbles := pointer("nibbles")
+	low, high, nibble := s.repeated(nibbles), s.repeated(nibbles.Offset(16)), s.constant(0x0F0F0F0F)
+	return func(x vector) vector {
+		return s.do(VPADDB,
+			s.do(VPSHUFB, s.do(VANDPS, nibble, x), low),
+			s.do(VPSHUFB, s.do(VANDPS, nibble, s.do(VPSRLW, operand.U8(4), x)), high))
+	}
+}
+
+// total takes one distance a group. A lane is a turn, and charges and table point to the first of them.
+// It leaves in each cycle's row the sum of all distances up to there, and then takes the differences.
+func (s isa) total() {
+	const tileRows, rowShift, x, y, cycle, weight, distanceBytes, readAhead = 64, 6, 0, 2, 4, 6, 8, 2048
+	s.function("total", "(charges *int32, table *uint32, distances *uint16, pattern *int32, nibbles *uint8, groups int)")
+	charges, table, distances, pattern := pointer("charges"), pointer("table"), pointer("distances"), pointer("pattern")
+	weights, ones := s.byteWeights(), s.constant(0x01010101)
+	sum, before := s.do(VXORPS, ones, ones), s.do(VXORPS, ones, ones)
+	row := func(of operand.Mem, field int) operand.Mem {
+		offset := GP64()
+		MOVWQZX(distances.Offset(field), offset)
+		SHLQ(operand.U8(rowShift), offset)
+		return of.Idx(offset, 1)
+	}
+	repeat(func() {
+		halves := s.do(VPMADDUBSW, ones, weights(s.do(VXORPS, row(table, x), s.load(row(table, y)))))
+		VPADDD(s.do(VPMADDWD, s.do(VPBROADCASTW, distances.Offset(weight)), halves), sum, sum)
+		VMOVUPS(sum, row(charges, cycle))
+		PREFETCHT0(distances.Offset(readAhead))
+		advance(distances, distanceBytes)
+	})
+	rows := GP64()
+	MOVQ(operand.U32(tileRows), rows)
+	countDown("row", rows, func() {
+		own := s.do(VPSUBD, before, s.broadcast(pattern))
+		VMOVUPS(charges, before)
+		VMOVUPS(s.do(VPADDD, before, own), charges)
+		advance(charges, 1<<rowShift)
+		advance(pattern, 4)
+	})
+	finish()
+}
+
+// transpose takes a column of squares of 8 words by 8 a group. The strides are in bytes.
+func (s isa) transpose() {
+	s.function("transpose", "(dst, src *uint32, dstStride, srcStride, squares, groups int)")
+	dst, src := pointer("dst"), pointer("src")
+	dstStride, srcStride := Load(Param("dstStride"), GP64()), Load(Param("srcStride"), GP64())
+	walk := func(from operand.Mem) operand.Mem {
+		at := GP64()
+		LEAQ(from, at)
+		return operand.Mem{Base: at}
+	}
+	repeat(func() {
+		from, corner := walk(src), walk(dst)
+		countDown("square", Load(Param("squares"), GP64()), func() {
+			var v [8]vector
+			for i := range v {
+				v[i] = s.load(from)
+				ADDQ(srcStride, from.Base)
+			}
+			for range 2 { // which turns each square of 4 by 4
+				for _, w := range [][]vector{v[:4], v[4:]} {
+					w[0], w[1], w[2], w[3] = s.do(VUNPCKLPS, w[2], w[0]), s.do(VUNPCKHPS, w[2], w[0]),
+						s.do(VUNPCKLPS, w[3], w[1]), s.do(VUNPCKHPS, w[3], w[1])
+				}
+			}
+			to := walk(corner)
+			for i := range v {
+				column := s.vector()
+				VPERM2F128(operand.U8(0x20+0x11*(i/4)), v[4+i%4], v[i%4], column)
+				VMOVUPS(column, to)
+				ADDQ(dstStride, to.Base)
+			}
+			advance(corner, s.bytes())
+		})
+		advance(src, s.bytes())
+		LEAQ(dst.Idx(dstStride, 8), dst.Base)
+	})
+	finish()
+}
+
 // weigh takes four cycles a group. A lane is a term of a pass, and rows points to the first of them.
 func (s isa) weigh() {
 	s.function("weigh",
-		"(charges *int32, cycles, others, rows *uint32, nibbles *[2][16]uint8, pattern *[16]int32, groups int)")
+		"(charges *int32, cycles, others, rows *uint32, nibbles *uint8, pattern *[16]int32, groups int)")
 	charges, cycles, others, rows := pointer("charges"), pointer("cycles"), pointer("others"), pointer("rows")
-	nibbles, pattern := pointer("nibbles"), pointer("pattern")
+	pattern := pointer("pattern")
 	row := func(i int) operand.Mem { return rows.Offset(64 * i) }
 	value, other, held := s.load(row(0)), s.load(row(1)), s.load(row(6))
 	hasOther, gate, holds, weight, except := row(2), s.hold(row(3)), s.hold(row(4)), s.hold(row(5)), s.hold(row(7))
-	low, high := s.repeated(nibbles), s.repeated(nibbles.Offset(16))
-	nibble, ones := s.constant(0x0F0F0F0F), s.constant(0x00010001)
+	weights, ones := s.byteWeights(), s.constant(0x00010001)
 
 	// eight picks from eight words. In a wide vector, the indices beyond them give zero.
 	eight := func(index vector, from operand.Mem) vector {
@@ -50,11 +132,7 @@ func (s isa) weigh() {
 	}
 	// terms returns the charge of each.
 	terms := func(cycle int) vector {
-		x := counted(cycle * cycleBytes)
-		bytes := s.do(VPADDB,
-			s.do(VPSHUFB, s.do(VANDPS, nibble, x), low),
-			s.do(VPSHUFB, s.do(VANDPS, nibble, s.do(VPSRLW, operand.U8(4), x)), high))
-		return s.do(VPMADDWD, ones, s.do(VPMADDUBSW, weight, bytes))
+		return s.do(VPMADDWD, ones, s.do(VPMADDUBSW, weight, weights(counted(cycle*cycleBytes))))
 	}
 	// pairs adds neighbouring words: in every 16 bytes, those of a and then those of b.
 	pairs := func(a, b vector) vector { return s.do(VPMADDWD, ones, s.do(VPACKSSDW, b, a)) }

@@ -15,11 +15,13 @@ func main() {
 	}
 	for _, set := range []isa{{"AVX2", 8}, {"AVX512", 16}} {
 		set.weigh()
+		set.total()
 		set.spread(counting)
 		set.interpolate(counting)
 		set.fill()
 		set.convert()
 	}
+	isa{"AVX2", 8}.transpose()
 	Generate()
 }
 
@@ -105,12 +107,13 @@ func pointer(name string) operand.Mem { return operand.Mem{Base: Load(Param(name
 func advance(m operand.Mem, bytes int) { ADDQ(operand.U32(bytes), m.Base) }
 
 // repeat runs body as often as the parameter groups says, which is at least once.
-func repeat(body func()) {
-	groups := Load(Param("groups"), GP64())
-	Label("group")
+func repeat(body func()) { countDown("group", Load(Param("groups"), GP64()), body) }
+
+func countDown(label string, count reg.Register, body func()) {
+	Label(label)
 	body()
-	DECQ(groups)
-	JNZ(operand.LabelRef("group"))
+	DECQ(count)
+	JNZ(operand.LabelRef(label))
 }
 
 func finish() {
