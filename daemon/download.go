@@ -93,12 +93,8 @@ func (s *server) getTraces(w http.ResponseWriter, r *http.Request, folder result
 	case err != nil || !slices.Contains(api.Sets(), set):
 		return refuse(http.StatusBadRequest, "set is one of %q, and key is true or false", api.Sets())
 	case !slices.Contains(storedSets(folder, cycle), set):
-		return refuse(
-			http.StatusNotFound,
-			"cycle %d has no %s traces on disk: campaign.keep: all keeps every cycle's",
-			cycle,
-			set,
-		)
+		return refuse(http.StatusNotFound, "cycle %d has no %s traces on disk: campaign.keep: all keeps every cycle's",
+			cycle, set)
 	}
 	traces, err := tracefile.Open(setDir(folder, cycle, set), tracefile.Options{})
 	if err != nil {

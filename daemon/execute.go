@@ -101,8 +101,8 @@ func Execute(ctx context.Context, job Job) (*result.Summary, error) {
 
 // mendable reports whether an operator can put err right and resume.
 func mendable(err error) bool {
-	return isFull(err) || slices.ContainsFunc([]error{capture.ErrBenchDown, capture.ErrScope, capture.ErrLink, campaign.ErrNoRoom},
-		func(target error) bool { return errors.Is(err, target) })
+	causes := []error{capture.ErrBenchDown, capture.ErrScope, capture.ErrLink, campaign.ErrNoRoom}
+	return isFull(err) || slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }
 
 // DryRun returns what a job would take. It writes and flashes nothing.
@@ -160,9 +160,10 @@ func checkUnused(folder result.Folder) error {
 		return errs.BadInput(err)
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); name != lockName && !strings.HasPrefix(name, ".summary.json") && !strings.HasPrefix(name, ".campaign.yaml") &&
-			name != filepath.Base(folder.SettingsPath()) {
-			return errs.BadInput(fmt.Errorf("%s holds files but no campaign: choose a new or empty folder", folder))
+		name := entry.Name()
+		halfWritten := strings.HasPrefix(name, ".summary.json") || strings.HasPrefix(name, ".campaign.yaml")
+		if !halfWritten && name != lockName && name != filepath.Base(folder.SettingsPath()) {
+			return errs.BadInputf("%s holds files but no campaign: choose a new or empty folder", folder)
 		}
 	}
 	return nil
@@ -179,16 +180,17 @@ func (job *Job) checkResumes(folder result.Folder, summary *result.Summary) erro
 		return err
 	}
 	job.Settings.Campaign.Seed = cmp.Or(job.Settings.Campaign.Seed, stored.Campaign.Seed)
+	// How the instruments are reached may change; what is measured may not.
+	reach := []string{
+		"bench.port", "bench.link", "bench.reset.", "bench.target.", "bench.flash.", "bench.scope.library",
+		"bench.chipwhisperer.fpga",
+	}
 	changed := slices.DeleteFunc(config.Differences(stored, job.Settings), func(name string) bool {
-		// How the instruments are reached may change; what is measured may not.
-		return slices.ContainsFunc([]string{
-			"bench.port", "bench.link", "bench.reset.", "bench.target.", "bench.flash.", "bench.scope.library", "bench.chipwhisperer.fpga",
-		},
-			func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		return slices.ContainsFunc(reach, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	})
 	if len(changed) > 0 {
-		return errs.BadInput(fmt.Errorf("%s holds a campaign with another %s: use a new folder, or give no settings to resume it",
-			folder, strings.Join(changed, ", ")))
+		return errs.BadInputf("%s holds a campaign with another %s: use a new folder, or give no settings to resume it",
+			folder, strings.Join(changed, ", "))
 	}
 	return nil
 }
@@ -218,9 +220,13 @@ func (job *Job) establish(c *campaign.Options, summary *result.Summary) error {
 			return err
 		}
 		*summary = result.Summary{
-			Format: result.Format, ID: cmp.Or(job.ID, filepath.Base(dir)), Name: c.Settings.Name, Started: c.Clock.Now(),
-			Bench: job.Settings.Bench.Kind, Planned: c.Settings.MostCycles(), Cycles: []result.Cycle{},
-			Setup: result.Setup{Version: job.Version, Firmware: filepath.Base(c.Settings.Firmware), Defence: string(c.Settings.Defence), Seed: *c.Settings.Seed},
+			Format: result.Format, ID: cmp.Or(job.ID, filepath.Base(dir)), Name: c.Settings.Name,
+			Started: c.Clock.Now(), Bench: job.Settings.Bench.Kind, Planned: c.Settings.MostCycles(),
+			Cycles: []result.Cycle{},
+			Setup: result.Setup{
+				Version: job.Version, Firmware: filepath.Base(c.Settings.Firmware),
+				Defence: string(c.Settings.Defence), Seed: *c.Settings.Seed,
+			},
 		}
 	}
 	summary.State, summary.Cause, summary.Finished = result.Running, "", time.Time{}

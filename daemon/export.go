@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"time"
@@ -25,7 +24,7 @@ type Exporter struct {
 func Export(address string, job Job) (*Exporter, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, errs.BadInput(fmt.Errorf("--listen: %w", err))
+		return nil, errs.BadInputf("--listen: %w", err)
 	}
 	e := &Exporter{URL: "http://" + listener.Addr().String() + "/metrics", scraped: make(chan struct{})}
 	handler := metrics.New(job.Display, job.Version, job.Dir)

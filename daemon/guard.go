@@ -33,13 +33,8 @@ func (s *server) guard(next http.Handler) http.Handler {
 		header.Set("Cache-Control", "no-store")
 		switch {
 		case !s.knownHost(r):
-			s.fail(
-				w,
-				refuse(
-					http.StatusForbidden,
-					"the daemon does not answer to this host name: use its address, or start it with --host NAME",
-				),
-			)
+			s.fail(w, refuse(http.StatusForbidden,
+				"the daemon does not answer to this host name: use its address, or start it with --host NAME"))
 		case crossOrigin(r):
 			s.fail(w, refuse(http.StatusForbidden, "requests from another site's pages are refused"))
 		case r.URL.Path == "/metrics" || r.URL.Path == "/healthz" || s.hasToken(r):
@@ -51,14 +46,8 @@ func (s *server) guard(next http.Handler) http.Handler {
 				s.writePage(w, http.StatusUnauthorized)
 				return
 			}
-			s.fail(
-				w,
-				refuse(
-					http.StatusUnauthorized,
-					"the token is missing or wrong: it is in the file %q of the daemon's state folder",
-					api.TokenFile,
-				),
-			)
+			s.fail(w, refuse(http.StatusUnauthorized,
+				"the token is missing or wrong: it is in the file %q of the daemon's state folder", api.TokenFile))
 		}
 	})
 }

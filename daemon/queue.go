@@ -100,9 +100,8 @@ func (q *queue) settle(it *item, fault error) {
 		}
 	}
 	e := &it.entry
-	e.Name, e.State, e.Cause, e.Cycles, e.Planned, e.Missed = s.Name, s.State, s.Cause, len(
-		s.Cycles,
-	), s.Planned, s.Missed()
+	e.Name, e.State, e.Cause, e.Missed = s.Name, s.State, s.Cause, s.Missed()
+	e.Cycles, e.Planned = len(s.Cycles), s.Planned
 	if e.Created.IsZero() {
 		e.Created = s.Started
 	}
@@ -145,11 +144,8 @@ func (q *queue) repeated(o order) (*item, error) {
 			continue
 		}
 		if it.order.Digest != o.Digest {
-			return nil, refuse(
-				http.StatusConflict,
-				"this idempotency key started campaign %s, with other settings or files: use a new key",
-				it.entry.ID,
-			)
+			return nil, refuse(http.StatusConflict,
+				"this idempotency key started campaign %s, with other settings or files: use a new key", it.entry.ID)
 		}
 		return it, nil
 	}
@@ -168,11 +164,8 @@ func (q *queue) add(staged string, o order, s result.Summary) (*item, error) {
 	}
 	q.mu.Unlock()
 	if waiting >= maxWaiting {
-		return nil, refuse(
-			http.StatusTooManyRequests,
-			"%d campaigns are waiting already: stop some, or try later",
-			waiting,
-		)
+		return nil, refuse(http.StatusTooManyRequests, "%d campaigns are waiting already: stop some, or try later",
+			waiting)
 	}
 	o.Created, o.Wanted = time.Now().UTC(), result.Running
 	s.Format, s.State, s.Cycles = result.Format, result.Queued, []result.Cycle{}
@@ -230,12 +223,8 @@ func (q *queue) record(it *item, wanted result.State) (left chan struct{}, err e
 	case it.entry.State == result.Stopped && wanted == result.Stopped:
 		return nil, nil
 	case it.entry.Final():
-		return nil, refuse(
-			http.StatusConflict,
-			"campaign %s has ended (%s): start a new one",
-			it.entry.ID,
-			it.entry.State,
-		)
+		return nil, refuse(http.StatusConflict, "campaign %s has ended (%s): start a new one", it.entry.ID,
+			it.entry.State)
 	case it.order.Wanted == result.Stopped && wanted != result.Stopped:
 		return nil, refuse(http.StatusConflict, "campaign %s is stopping: start a new one", it.entry.ID)
 	}
@@ -262,8 +251,7 @@ func (q *queue) record(it *item, wanted result.State) (left chan struct{}, err e
 
 // turn gives the oldest queued campaign to execute, and reports whether there was one.
 func (q *queue) turn(
-	ctx context.Context,
-	execute func(ctx context.Context, id string, folder result.Folder) error,
+	ctx context.Context, execute func(ctx context.Context, id string, folder result.Folder) error,
 ) bool {
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)

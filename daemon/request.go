@@ -82,30 +82,21 @@ func unreadable(err error) error {
 	} else if err == nil || explained || disk {
 		return err
 	}
-	return refuse(
-		http.StatusBadRequest,
-		"the request is cut short or malformed: send settings alone, or a multipart form",
-	)
+	return refuse(http.StatusBadRequest,
+		"the request is cut short or malformed: send settings alone, or a multipart form")
 }
 
 func errUploadSize() error {
-	return refuse(
-		http.StatusRequestEntityTooLarge,
-		"an upload may hold %d MiB and %d files: send only the cipher's sources",
-		api.MaxUploadBytes>>20,
-		api.MaxUploadFiles,
-	)
+	return refuse(http.StatusRequestEntityTooLarge,
+		"an upload may hold %d MiB and %d files: send only the cipher's sources", api.MaxUploadBytes>>20,
+		api.MaxUploadFiles)
 }
 
 func (req *request) text(r io.Reader) ([]byte, error) {
 	text, err := io.ReadAll(io.LimitReader(r, config.MaxBytes-req.textBytes+1))
 	if req.textBytes += int64(len(text)); req.textBytes > config.MaxBytes || len(req.sets) >= maxSets {
-		return nil, refuse(
-			http.StatusRequestEntityTooLarge,
-			"settings may take %d MiB and %d overrides",
-			config.MaxBytes>>20,
-			maxSets,
-		)
+		return nil, refuse(http.StatusRequestEntityTooLarge, "settings may take %d MiB and %d overrides",
+			config.MaxBytes>>20, maxSets)
 	}
 	return text, err
 }
@@ -125,10 +116,8 @@ func (req *request) part(part *multipart.Part) (err error) {
 		return err
 	case api.FieldSource, api.FieldArchive, api.FieldImage:
 	default:
-		return refuse(
-			http.StatusBadRequest,
-			"the form has an unknown field: use settings, set, source, archive or image",
-		)
+		return refuse(http.StatusBadRequest,
+			"the form has an unknown field: use settings, set, source, archive or image")
 	}
 	if req.field != "" && (field != req.field || field != api.FieldSource) {
 		return refuse(http.StatusBadRequest, "upload one firmware: source files, one archive or one image")
@@ -182,20 +171,12 @@ func (req *request) save(name string, content io.Reader) error {
 	clean := path.Clean(name)
 	if !filepath.IsLocal(name) || clean == "." ||
 		strings.ContainsFunc(name, func(r rune) bool { return r == '\\' || unicode.IsControl(r) }) {
-		return refuse(
-			http.StatusBadRequest,
-			"cannot take a file named %.100q: name it by its path inside the folder, with / between folders",
-			name,
-		)
+		return refuse(http.StatusBadRequest,
+			"cannot take a file named %.100q: name it by its path inside the folder, with / between folders", name)
 	}
 	if len(clean) > api.MaxPathBytes || strings.Count(clean, "/") >= api.MaxPathDepth {
-		return refuse(
-			http.StatusBadRequest,
-			"the path %.100q is over %d bytes or %d folders deep",
-			name,
-			api.MaxPathBytes,
-			api.MaxPathDepth,
-		)
+		return refuse(http.StatusBadRequest, "the path %.100q is over %d bytes or %d folders deep", name,
+			api.MaxPathBytes, api.MaxPathDepth)
 	}
 	if len(req.files) == api.MaxUploadFiles {
 		return errUploadSize()

@@ -41,7 +41,7 @@ func openState(dir string) (*stateFolder, error) {
 	}
 	s := &stateFolder{dir: dir, lock: flock.New(filepath.Join(dir, "lock")), unpublished: map[string]string{}}
 	if err := os.MkdirAll(s.campaigns(), 0o750); err != nil {
-		return nil, errs.BadInput(fmt.Errorf("make the state folder: %w; choose another with --state", err))
+		return nil, errs.BadInputf("make the state folder: %w; choose another with --state", err)
 	}
 	if locked, err := s.lock.TryLock(); err != nil {
 		return nil, fmt.Errorf("lock the state folder: %w", err)
@@ -55,7 +55,7 @@ func openState(dir string) (*stateFolder, error) {
 	return s, nil
 }
 
-// stagedPattern names the folders in incoming. Only these are cleared: --state may name a folder with other things in it.
+// stagedPattern names the folders in incoming. Only these are cleared, since --state may hold other things.
 const stagedPattern = "leakloop-request-*"
 
 func (s *stateFolder) clearIncoming() error {

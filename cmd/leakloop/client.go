@@ -33,18 +33,10 @@ func clientState() string {
 func addClientFlags(cmd *cobra.Command) *client.Client {
 	daemon := &client.Client{Token: os.Getenv("LEAKLOOP_TOKEN")}
 	flags := cmd.Flags()
-	flags.StringVar(
-		&daemon.State,
-		"state",
-		clientState(),
-		"the daemon's state `folder`, which gives its address and token",
-	)
-	flags.StringVar(
-		&daemon.URL,
-		"server",
-		"",
-		"the daemon's `URL`; without its state folder, put the token in LEAKLOOP_TOKEN",
-	)
+	flags.StringVar(&daemon.State, "state", clientState(),
+		"the daemon's state `folder`, which gives its address and token")
+	flags.StringVar(&daemon.URL, "server", "",
+		"the daemon's `URL`; without its state folder, put the token in LEAKLOOP_TOKEN")
 	flags.BoolVar(&daemon.Insecure, "insecure", false, "send the token to another machine without TLS")
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		var ids []cobra.Completion

@@ -21,7 +21,7 @@ func compareCommand(c *console) *cobra.Command {
 	return &cobra.Command{
 		Use:   "compare A B",
 		Short: "Show what got better or worse from campaign A to campaign B",
-		Long: "Compare the builds that two campaigns hand over: outcome, traces needed, cost and leaking source lines.\n" +
+		Long: "Compare the builds that two campaigns hand over: outcome, traces needed, cost and leaking lines.\n" +
 			"The exit status is 3 if B is easier to break, leaks more with no better count, or costs more for nothing.",
 		Example: "  leakloop compare release-1.2 nightly",
 		Args:    cobra.ExactArgs(2),
@@ -32,7 +32,7 @@ func compareCommand(c *console) *cobra.Command {
 				return err
 			}
 			if setupA.Instruments != setupB.Instruments {
-				fmt.Fprintln(c.stderr, "note: the two were measured on different benches, which may explain any difference")
+				fmt.Fprintln(c.stderr, "note: the two were measured on different benches, which may explain a change")
 			}
 			comparison := verdict.Compare(a, b)
 			if err := emit(c, comparison, func(w io.Writer) { printComparison(w, comparison) }); err != nil {
@@ -61,7 +61,8 @@ func readSide(folder result.Folder) (verdict.Side, *result.Setup, error) {
 		return verdict.Side{}, nil, err
 	}
 	if summary.State != result.Done || len(summary.Cycles) == 0 {
-		return verdict.Side{}, nil, errs.BadInputf("%s is %s, and only finished campaigns compare: see leakloop run --out %[1]s", folder, summary.State)
+		return verdict.Side{}, nil, errs.BadInputf("%s is %s, and only finished campaigns compare: see leakloop "+
+			"run --out %[1]s", folder, summary.State)
 	}
 	detail, err := folder.ReadDetail(verdict.ChosenCycle(summary))
 	if err != nil {

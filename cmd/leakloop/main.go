@@ -24,7 +24,7 @@ type missed string
 func (m missed) Error() string { return string(m) }
 
 func main() {
-	// The heap is mostly large arrays without pointers, so collecting early costs little and saves a quarter of the peak.
+	// The heap is mostly arrays without pointers, so collecting early costs little and saves a quarter of the peak.
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
 	}

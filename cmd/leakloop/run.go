@@ -24,14 +24,17 @@ func runCommand(c *console) *cobra.Command {
 		Short: "Run one campaign in the foreground, or resume the one in DIR",
 		Long: "Run one campaign in the foreground. With no file, the simulated bench runs.\n" +
 			"If DIR holds a campaign, it is resumed: give the same settings again, or none.",
-		Example: "  leakloop run --out first\n  leakloop run --out mine --set campaign.firmware=./cipher --set campaign.traces=5000",
-		Args:    cobra.MaximumNArgs(1),
+		Example: "  leakloop run --out first\n" +
+			"  leakloop run --out mine --set campaign.firmware=./cipher --set campaign.traces=5000",
+		Args: cobra.MaximumNArgs(1),
 	}
 	flags := cmd.Flags()
 	sets := flags.StringArray("set", nil, "override one setting, as `KEY=VALUE`")
 	out := flags.String("out", "", "the campaign's `folder`")
-	listen := flags.String("listen", "", "serve Prometheus metrics at this `address` meanwhile, such as 127.0.0.1:17825")
-	dryRun := flags.Bool("dry-run", false, "print the time, disk, memory and erases that the campaign may take, and do nothing")
+	listen := flags.String("listen", "",
+		"serve Prometheus metrics at this `address` meanwhile, such as 127.0.0.1:17825")
+	dryRun := flags.Bool("dry-run", false,
+		"print the time, disk, memory and erases that the campaign may take, and do nothing")
 	cmd.MarkFlagsOneRequired("out", "dry-run")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		job := daemon.Job{
@@ -102,7 +105,8 @@ func printEstimate(w io.Writer, e *campaign.Estimate) {
 	fmt.Fprintf(w, "  time    %v of flashing and capture on real instruments, and then the attackers'\n",
 		time.Duration(e.BenchSeconds)*time.Second)
 	fmt.Fprintf(w, "  disk    %.2f GB, of %.2f GB free\n", float64(e.DiskBytes)/1e9, float64(e.FreeBytes)/1e9)
-	fmt.Fprintf(w, "  memory  %.2f GB, of %.2f GB available\n", float64(e.MemoryBytes)/1e9, float64(e.AvailableMemory)/1e9)
+	fmt.Fprintf(w, "  memory  %.2f GB, of %.2f GB available\n", float64(e.MemoryBytes)/1e9,
+		float64(e.AvailableMemory)/1e9)
 	if e.ErasesLeft != nil {
 		fmt.Fprintf(w, "  erases  %d of any page, of %d left in this chip's budget\n", e.Erases, *e.ErasesLeft)
 	}

@@ -28,12 +28,8 @@ func serveCommand(c *console) *cobra.Command {
 	service := daemon.Service{Version: version(), Logger: slog.New(slog.NewTextHandler(c.stderr, nil))}
 	flags := cmd.Flags()
 	sets := flags.StringArray("set", nil, "override one setting, as `KEY=VALUE`")
-	flags.StringVar(
-		&service.Listen,
-		"listen",
-		api.DefaultAddress,
-		"the `address` to listen on; any but loopback needs TLS or --insecure",
-	)
+	flags.StringVar(&service.Listen, "listen", api.DefaultAddress,
+		"the `address` to listen on; any but loopback needs TLS or --insecure")
 	flags.StringVar(&service.State, "state", userState(), "the `folder` for the queue, the campaigns and the token")
 	flags.StringVar(&service.TLSCert, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`")
 	flags.StringVar(&service.TLSKey, "tls-key", "", "the certificate's private key, a PEM `file`")
@@ -47,10 +43,8 @@ func serveCommand(c *console) *cobra.Command {
 		service.Ready = func(url string) error {
 			return emit(c, address{url}, func(w io.Writer) {
 				fmt.Fprintf(w, "Listening on %s with the state folder %s\n", url, service.State)
-				fmt.Fprintln(
-					w,
-					"leakloop start queues a campaign; leakloop status --link prints a link to the live page.",
-				)
+				fmt.Fprintln(w,
+					"leakloop start queues a campaign; leakloop status --link prints a link to the live page.")
 			})
 		}
 		return daemon.Serve(cmd.Context(), service)

@@ -22,11 +22,8 @@ func startCommand(c *console) *cobra.Command {
 	daemon := addClientFlags(cmd)
 	cmd.ValidArgsFunction = completeSettingsFile
 	sets := cmd.Flags().StringArray("set", nil, "override one setting, as `KEY=VALUE`")
-	key := cmd.Flags().String(
-		"idempotency-key",
-		"",
-		"a `name` for this request, so that repeating it starts nothing more",
-	)
+	key := cmd.Flags().String("idempotency-key", "",
+		"a `name` for this request, so that repeating it starts nothing more")
 	wait := cmd.Flags().Bool("wait", false, "follow the campaign, and end with its exit status")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request, err := config.LoadOutgoing(optional(args), *sets)

@@ -51,7 +51,8 @@ func printSummary(w io.Writer, s *result.Summary) {
 		printCycles(w, s)
 		printLeaks(w, s.Cycles[0].Leaks)
 	}
-	fmt.Fprintf(w, "\nCampaign %s is %s: firmware %s on the %s bench, seed %d.\n", s.ID, s.State, s.Setup.Firmware, s.Bench, s.Setup.Seed)
+	fmt.Fprintf(w, "\nCampaign %s is %s: firmware %s on the %s bench, seed %d.\n", s.ID, s.State, s.Setup.Firmware,
+		s.Bench, s.Setup.Seed)
 	if s.BenchTime != nil {
 		fmt.Fprintln(w, report.Idleness(s.BenchTime))
 	}
@@ -102,7 +103,8 @@ func printLeaks(w io.Writer, leaks []result.Leak) {
 		if leak.T > 0 {
 			strength = append(strength, fmt.Sprintf("|t| %.0f", leak.T))
 		}
-		fmt.Fprintf(table, "  %s:%d\t%s\t%s\t%s\n", leak.File, leak.Line, leak.Function, leak.Instruction, strings.Join(strength, ", "))
+		fmt.Fprintf(table, "  %s:%d\t%s\t%s\t%s\n", leak.File, leak.Line, leak.Function, leak.Instruction,
+			strings.Join(strength, ", "))
 	}
 	_ = table.Flush()
 }

@@ -18,7 +18,8 @@ import (
 )
 
 var errOtherImage = errs.BadInput(errors.New(
-	"the firmware no longer builds to the image that this folder measured, so its sources, its compiler or leakloop changed: use a new folder"))
+	"the firmware no longer builds to the image that this folder measured, so its sources, its compiler or leakloop " +
+		"changed: use a new folder"))
 
 // storedPlan is a cycle's plan.json.
 type storedPlan struct {
@@ -111,7 +112,9 @@ func (c *Campaign) newBuild(ctx context.Context, cycle int) (build, error) {
 		case plan.Kind != defence.None && c.Firmware.overhead(b) > or(s.MaxOverhead, math.Inf(1)):
 			refusal = "no further plan keeps within max_overhead"
 			if plan.Shares() > 0 {
-				c.summary.TargetCost = &result.Cost{Shares: plan.Shares(), CPUCycles: b.CPUCycles(), Overhead: c.Firmware.overhead(b)}
+				c.summary.TargetCost = &result.Cost{
+					Shares: plan.Shares(), CPUCycles: b.CPUCycles(), Overhead: c.Firmware.overhead(b),
+				}
 			}
 		default:
 			return b, nil

@@ -192,8 +192,8 @@ const (
 	enoughBytes = 1 << 30
 )
 
-// enoughTraces returns how many it takes to recover the key of a cycle several times over, so that the verdict
-// rests on an attack that was run. It returns 0 if even twice would take too much, or the cycle was far from the target.
+// enoughTraces returns how many it takes to recover the key of a cycle several times over, so that the verdict rests
+// on an attack that was run. It returns 0 if even twice would take too much, or the cycle was far from the target.
 func enoughTraces(cycle *result.Cycle, target int) int {
 	if cycle.Best == nil || cycle.Best.Traces == nil || *cycle.Best.Traces < target/2 {
 		return 0

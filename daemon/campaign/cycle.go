@@ -55,9 +55,10 @@ func (c *Campaign) cycleTask(index int, b build) task {
 			WholeCall: s.wholeCall(needs), Counts: s.cycleCounts(),
 			KeepTTests: s.keepTTests(), TTestOrder: stats.Order(s.TTestOrder), WholeTraces: needs.WholeTraces,
 		},
-		search: measure.Search{AdvMask: slices.Contains(s.Locate, measure.ByAdvMask) || slices.Contains(s.Locate, locateAll) && !needs.NoAdvMask},
-		panel:  measure.Panel{Named: slices.Concat(s.Attackers, needs.Attackers)},
+		panel: measure.Panel{Named: slices.Concat(s.Attackers, needs.Attackers)},
 	}
+	t.search.AdvMask = slices.Contains(s.Locate, measure.ByAdvMask) ||
+		slices.Contains(s.Locate, locateAll) && !needs.NoAdvMask
 	t.Counts.FixedInputs = max(1, needs.FixedInputs)
 	// Beside the other tests, which cover every key byte, the one-pixel attack takes only the byte of Gu et al.
 	switch {
@@ -78,7 +79,8 @@ func (c *Campaign) record(index int, b build, m *measure.Measurement) error {
 	before := c.summary.Cycles
 	cycle.Finding = verdict.Judge(evidence(m).With(before, b.Image.SHA256), c.Settings.target())
 	if index > 0 {
-		cycle.Gain = verdict.Gain(verdict.Evidence{Attacks: before[0].Attacks}, evidence(m), false, c.seed().Derive("gain", index))
+		cycle.Gain = verdict.Gain(verdict.Evidence{Attacks: before[0].Attacks}, evidence(m), false,
+			c.seed().Derive("gain", index))
 		cycle.Kept = c.Firmware.defence.Better(cycle, before, c.seed().Derive("better", index))
 	}
 	c.warnOf(b)

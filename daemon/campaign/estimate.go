@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 
 	"github.com/leakloop/leakloop/capture"
@@ -48,24 +47,27 @@ type Estimate struct {
 	longestWindow int // in CPU cycles
 }
 
-// ErrNoRoom is the refusal of a campaign that will not fit the disk or the memory. One under way can go on once there is room.
+// ErrNoRoom refuses a campaign that will not fit the disk or the memory. One under way goes on once there is room.
 var ErrNoRoom = errors.New("not enough room")
 
 // Refusal returns why the campaign should not start, or nil.
 func (e *Estimate) Refusal() error {
 	switch {
 	case e.DiskBytes > e.FreeBytes:
-		return errs.BadInput(fmt.Errorf(
-			"%w: the campaign may take %.2f GB more, and the disk has %.2f GB free: free some, capture fewer traces, or set campaign.keep to best or statistics",
-			ErrNoRoom, float64(e.DiskBytes)/1e9, float64(max(0, e.FreeBytes))/1e9))
+		return errs.BadInputf(
+			"%w: the campaign may take %.2f GB more, and the disk has %.2f GB free: free some, capture fewer "+
+				"traces, or set campaign.keep to best or statistics",
+			ErrNoRoom, float64(e.DiskBytes)/1e9, float64(max(0, e.FreeBytes))/1e9)
 	case e.MemoryBytes > e.AvailableMemory:
 		return errs.BadInputf(
-			"%w: the campaign may take %.2f GB of memory, and %.2f GB is available: free some, or shorten the window (campaign.window_cpu_cycles, the sample rate)",
+			"%w: the campaign may take %.2f GB of memory, and %.2f GB is available: free some, or shorten the "+
+				"window (campaign.window_cpu_cycles, the sample rate)",
 			ErrNoRoom, float64(e.MemoryBytes)/1e9, float64(max(0, e.AvailableMemory))/1e9)
 	case e.ErasesLeft != nil && e.Erases > *e.ErasesLeft:
-		return errs.BadInput(fmt.Errorf(
-			"the campaign may erase a page %d times, and this chip's budget has %d left: use fewer cycles, campaign.delivery: ram, or another chip",
-			e.Erases, *e.ErasesLeft))
+		return errs.BadInputf(
+			"the campaign may erase a page %d times, and this chip's budget has %d left: use fewer cycles, "+
+				"campaign.delivery: ram, or another chip",
+			e.Erases, *e.ErasesLeft)
 	}
 	return nil
 }
@@ -108,7 +110,9 @@ func (o *Options) Estimate(ctx context.Context, done int) (e *Estimate, chip cap
 }
 
 // Estimate sizes a campaign on f that has some cycles done, without a bench.
-func (f *Firmware) Estimate(s *Settings, folder result.Folder, done int, cpuHz, samplesPerCycle float64) (*Estimate, error) {
+func (f *Firmware) Estimate(
+	s *Settings, folder result.Folder, done int, cpuHz, samplesPerCycle float64,
+) (*Estimate, error) {
 	z := sizer{settings: s, cpuHz: cpuHz, samplesPerCycle: samplesPerCycle, oneByOne: f.cipher == nil}
 	needs, cycles := f.defence.Needs(f.untouched.plan), s.MostCycles()
 	if f.cipher == nil && s.Defence != defence.None {

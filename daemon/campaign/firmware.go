@@ -34,8 +34,10 @@ func (s *Settings) OnBoard() bool { return s.Firmware == firmwareOnBoard }
 // Builds reports whether the campaign compiles its firmware.
 func (s *Settings) Builds() bool { return !s.OnBoard() && !firmware.IsImage(s.Firmware) }
 
-// LoadFirmware compiles or opens the firmware that s names, for a target's board and chip, and checks it. It needs no bench.
-func LoadFirmware(ctx context.Context, s *Settings, tools firmware.Settings, target firmware.Target) (_ *Firmware, err error) {
+// LoadFirmware compiles or opens the firmware that s names for a target, and checks it. It needs no bench.
+func LoadFirmware(
+	ctx context.Context, s *Settings, tools firmware.Settings, target firmware.Target,
+) (_ *Firmware, err error) {
 	target.SRAM = s.Delivery == deliveryRAM
 	if target.Primitive, err = s.newPrimitive(); err != nil {
 		return nil, err
@@ -63,9 +65,11 @@ func (f *Firmware) load(ctx context.Context, s *Settings, tools firmware.Setting
 	switch {
 	case s.OnBoard():
 	case firmware.IsImage(s.Firmware):
-		image, err = firmware.OpenImage(ctx, firmware.Finished{Path: s.Firmware, Target: f.target, Tools: tools, Confined: s.Confine})
+		finished := firmware.Finished{Path: s.Firmware, Target: f.target, Tools: tools, Confined: s.Confine}
+		image, err = firmware.OpenImage(ctx, finished)
 		if err == nil && f.target.SRAM && image.Program.Address < f.target.Chip.OrDefault().ImageAddress&^0xffff {
-			err = errs.BadInputf("campaign.delivery is ram, but the image is not linked for SRAM: give its sources, or use flash")
+			err = errs.BadInputf("campaign.delivery is ram, but the image is not linked for SRAM: give its sources, " +
+				"or use flash")
 		}
 	default:
 		image, err = f.compile(ctx, s, tools)

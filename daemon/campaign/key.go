@@ -74,15 +74,15 @@ func openAES(keyBytes int) func(*Settings) (primitive.Primitive, error) {
 		const onlyCustom = "applies to primitive: custom only"
 		return aes.Cipher{KeyBytes: keyBytes, Decrypt: s.Direction == decrypt}, firstError(
 			need("sizes", s.Sizes == primitive.Sizes{}, onlyCustom),
-			need("known_answers", len(s.KnownAnswers) == 0, onlyCustom),
-		)
+			need("known_answers", len(s.KnownAnswers) == 0, onlyCustom))
 	}
 }
 
 func openCustom(s *Settings) (primitive.Primitive, error) {
 	err := firstError(
 		need("direction", s.Direction == encrypt, "applies to AES only: a custom primitive calls cipher_run"),
-		need("firmware", !s.OnBoard(), "cannot be board for primitive: custom, whose reference is its image in the emulator"),
+		need("firmware", !s.OnBoard(),
+			"cannot be board for primitive: custom, whose reference is its image in the emulator"),
 	)
 	if err != nil {
 		return nil, err
@@ -108,5 +108,6 @@ func (s *Settings) validatePrimitive() error {
 		return err
 	}
 	return need("key", len(s.Key.bytes) == p.Sizes().Key,
-		fmt.Sprintf("has %d bytes, and %s takes %d: mend it, or set campaign.primitive", len(s.Key.bytes), p.Name(), p.Sizes().Key))
+		fmt.Sprintf("has %d bytes, and %s takes %d: mend it, or set campaign.primitive", len(s.Key.bytes), p.Name(),
+			p.Sizes().Key))
 }

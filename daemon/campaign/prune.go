@@ -72,7 +72,8 @@ func (c *Campaign) widenRange() error {
 		}
 	}
 	wider := c.station.WiderRange()
-	c.summary.Warnings = appendNew(c.summary.Warnings, report.RangeWidened(c.station.RangeVolts, wider, filepath.Base(aside)))
+	warning := report.RangeWidened(c.station.RangeVolts, wider, filepath.Base(aside))
+	c.summary.Warnings = appendNew(c.summary.Warnings, warning)
 	c.summary.Files = nil
 	c.station.RangeVolts, c.summary.Setup.RangeVolts, c.summary.Cycles, c.history = wider, wider, nil, nil
 	return c.save()

@@ -136,7 +136,8 @@ func Defaults() Settings {
 // Validate returns the first setting that is wrong.
 func (s Settings) Validate() error {
 	return firstError(
-		need("name", len(s.Name) <= maxNameBytes && utf8.ValidString(s.Name) && !strings.ContainsFunc(s.Name, unicode.IsControl),
+		need("name", len(s.Name) <= maxNameBytes && utf8.ValidString(s.Name) &&
+			!strings.ContainsFunc(s.Name, unicode.IsControl),
 			fmt.Sprintf("must be one line of text, of at most %d bytes", maxNameBytes)),
 		need("firmware", s.Firmware != "", "must be aes, aes-masked, board, a folder of sources or an image"),
 		under("build", s.Build.Validate()),
@@ -154,7 +155,8 @@ func (s Settings) Validate() error {
 		within("max_clipped", s.MaxClipped, 0, 1),
 		oneOf("defence", defence.Kinds(), s.Defence),
 		within("shares", or(s.Shares, mask.MinShares), mask.MinShares, mask.MaxShares),
-		need("shares", s.Shares == nil || s.Defence == defence.Mask || s.Defence == defence.Auto, "applies to defence: mask and auto only"),
+		need("shares", s.Shares == nil || s.Defence == defence.Mask || s.Defence == defence.Auto,
+			"applies to defence: mask and auto only"),
 		oneOf("locate", append([]string{locateAll}, measure.Tests()...), s.Locate...),
 		need("locate", len(s.Locate) > 0, "must name some evidence; defence: none is the way to insert nothing"),
 		within("pool", s.Pool, 1, maxPool),
@@ -162,10 +164,12 @@ func (s Settings) Validate() error {
 		within("max_flash_bytes", s.MaxFlashBytes, 0, 1<<20),
 		oneOf("delivery", []string{deliveryFlash, deliveryRAM}, s.Delivery),
 		within("rebuild_every", s.RebuildEvery, 0, maxTraces),
-		need("rebuild_every", s.RebuildEvery == 0 || s.Delivery == deliveryRAM, "would wear out the flash: set delivery: ram"),
+		need("rebuild_every", s.RebuildEvery == 0 || s.Delivery == deliveryRAM,
+			"would wear out the flash: set delivery: ram"),
 		need("rebuild_every", s.RebuildEvery == 0 || s.Defence == defence.Delay || s.Defence == defence.Random,
 			"applies to defence: delay and random only"),
-		need("ttest_traces", s.Defence != defence.Scrub || s.cycleCounts().TTest > 0, "cannot be 0 for defence: scrub, which works from the t-test"),
+		need("ttest_traces", s.Defence != defence.Scrub || s.cycleCounts().TTest > 0,
+			"cannot be 0 for defence: scrub, which works from the t-test"),
 		attackers("attackers", s.Attackers),
 		need("attackers", slices.ContainsFunc(s.Attackers, func(n rank.Name) bool { return n != attack.Oracle }),
 			"must name an attacker other than the oracle"),
@@ -263,15 +267,16 @@ func (s *Settings) tests() []string {
 
 func (s *Settings) cycleCounts() measure.Counts {
 	return measure.Counts{
-		Attack: s.Traces, Profiling: or(s.ProfilingTraces, max(s.Traces, leastProfiling)), TTest: or(s.TTestTraces, s.Traces), FixedInputs: 1,
+		Attack: s.Traces, Profiling: or(s.ProfilingTraces, max(s.Traces, leastProfiling)),
+		TTest: or(s.TTestTraces, s.Traces), FixedInputs: 1,
 	}
 }
 
 func (s *Settings) verdictCounts() measure.Counts {
 	c, v := s.cycleCounts(), s.Verdict
 	return measure.Counts{
-		Attack: or(v.Traces, c.Attack), Profiling: or(v.ProfilingTraces, c.Profiling), TTest: or(v.TTestTraces, c.TTest),
-		FixedInputs: v.FixedInputs,
+		Attack: or(v.Traces, c.Attack), Profiling: or(v.ProfilingTraces, c.Profiling),
+		TTest: or(v.TTestTraces, c.TTest), FixedInputs: v.FixedInputs,
 	}
 }
 

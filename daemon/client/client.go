@@ -57,11 +57,8 @@ func (c *Client) endpoint() (base, token string, err error) {
 		token = string(bytes.TrimSpace(text))
 	}
 	if base == "" && c.Token == "" {
-		return "", "", fmt.Errorf(
-			"%w: none is running on %s; start one with leakloop serve, or name it with --server",
-			ErrUnreachable,
-			c.State,
-		)
+		return "", "", fmt.Errorf("%w: none is running on %s; start one with leakloop serve, or name it with --server",
+			ErrUnreachable, c.State)
 	}
 	base = cmp.Or(base, "http://"+api.DefaultAddress)
 	parsed, err := url.Parse(base)
@@ -71,12 +68,8 @@ func (c *Client) endpoint() (base, token string, err error) {
 	local := parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback() ||
 		base == string(bytes.TrimSpace(own))
 	if parsed.Scheme == "http" && !local && !c.Insecure {
-		return "", "", errs.BadInput(
-			fmt.Errorf(
-				"the token would travel to %s in the clear: use https, or --insecure to accept that",
-				parsed.Host,
-			),
-		)
+		return "", "", errs.BadInputf(
+			"the token would travel to %s in the clear: use https, or --insecure to accept that", parsed.Host)
 	}
 	return base, token, nil
 }
@@ -88,10 +81,7 @@ func (c *Client) PageURL() (string, error) {
 }
 
 func (c *Client) send(
-	ctx context.Context,
-	method, path string,
-	header http.Header,
-	body io.Reader,
+	ctx context.Context, method, path string, header http.Header, body io.Reader,
 ) (io.ReadCloser, error) {
 	base, token, err := c.endpoint()
 	if err != nil {
@@ -167,10 +157,7 @@ const (
 // Wait follows a campaign until it ends or a fault pauses it, and returns its summary. It tells
 // progress of each change, and away of each time that it loses the daemon.
 func (c *Client) Wait(
-	ctx context.Context,
-	id string,
-	progress func(api.Entry),
-	away func(error),
+	ctx context.Context, id string, progress func(api.Entry), away func(error),
 ) (*result.Summary, error) {
 	var lost time.Time
 	for {

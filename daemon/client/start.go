@@ -25,13 +25,8 @@ func (c *Client) Start(ctx context.Context, r config.Outgoing, idempotencyKey st
 			return nil, err
 		}
 		if bench.Digest != r.Bench {
-			return nil, errs.BadInput(
-				fmt.Errorf(
-					"a request cannot set bench:, and these settings differ from the daemon's own (%s): leave that "+
-						"section out",
-					bench.Kind,
-				),
-			)
+			return nil, errs.BadInputf("a request cannot set bench:, and these settings differ from the daemon's "+
+				"own (%s): leave that section out", bench.Kind)
 		}
 	}
 	var body bytes.Buffer

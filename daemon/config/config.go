@@ -79,9 +79,7 @@ func LoadStored(folder result.Folder) (Settings, error) {
 	d, err := decode(Defaults(), fileOrigin(path), text, nil)
 	if !bytes.Contains(text, []byte(lastStored)) {
 		err = errs.BadInputf(
-			"%s was cut short, so some of the campaign's settings are lost: restore it, or start a new campaign",
-			path,
-		)
+			"%s was cut short, so some of the campaign's settings are lost: restore it, or start a new campaign", path)
 	}
 	return d.settings, err
 }
@@ -145,10 +143,8 @@ func decode(s Settings, from origin, text []byte, sets []string) (*decoder, erro
 		err = d.override(flag, sets[i])
 	}
 	if err == nil {
-		err = errors.Join(
-			d.locate("bench", d.settings.Bench.Validate()),
-			d.locate("campaign", d.settings.Campaign.Validate()),
-		)
+		err = errors.Join(d.locate("bench", d.settings.Bench.Validate()),
+			d.locate("campaign", d.settings.Campaign.Validate()))
 	}
 	return d, refusal(err, from.dir)
 }
@@ -170,14 +166,11 @@ func (d *decoder) document(from origin, text []byte) error {
 			// The parser's words would repeat the anchor's name.
 			return fmt.Errorf(
 				"%s: a value starts with *, which YAML takes for a reference: remove the star, or quote the value",
-				from.name,
-			)
+				from.name)
 		case err != nil:
 			return fmt.Errorf(
 				"%s: %w (indent with spaces, not tabs; put a plain space after each colon, and a # before a title)",
-				from.name,
-				err,
-			)
+				from.name, err)
 		}
 		root := document.Content[0]
 		if !first && root.Tag != "!!null" {

@@ -65,11 +65,8 @@ func (d *decoder) entry(from origin, name, place string, node *yaml.Node) error 
 		node = node.Alias
 	}
 	if from.remote && !strings.HasPrefix(name+".", "campaign.") {
-		return errorAt(
-			place,
-			"a request may set only campaign:, not %s; the bench is set in the daemon's own file",
-			shown(name),
-		)
+		return errorAt(place, "a request may set only campaign:, not %s; the bench is set in the daemon's own file",
+			shown(name))
 	}
 	all := fields(&d.settings)
 	i := slices.IndexFunc(all, func(f field) bool { return f.name == name })

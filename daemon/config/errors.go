@@ -36,20 +36,14 @@ const notShown = "(text not shown: it may hold a key)"
 func withoutKeys(text string) string {
 	const hex, decimal = `(?:0[xX]|\\+x)?[[:xdigit:]]{2}`, `\d{1,3}`
 	bytes := regexp.MustCompile(
-		hex + `(?:[ ,:_-]{0,2}` + hex + `){5,}[[:xdigit:]]?|` + decimal + `(?:[ ,]{1,2}` + decimal + `){7,}`,
-	)
+		hex + `(?:[ ,:_-]{0,2}` + hex + `){5,}[[:xdigit:]]?|` + decimal + `(?:[ ,]{1,2}` + decimal + `){7,}`)
 	return bytes.ReplaceAllLiteralString(text, notShown)
 }
 
 // shown quotes what the user typed, unless that could be a misplaced key.
 func shown(text string) string {
-	if digits := regexp.MustCompile(
-		`[[:xdigit:]]`,
-	).FindAllString(
-		text,
-		24,
-	); len(digits) == 24 ||
-		withoutKeys(text) != text {
+	digits := regexp.MustCompile(`[[:xdigit:]]`).FindAllString(text, 24)
+	if len(digits) == 24 || withoutKeys(text) != text {
 		return notShown
 	}
 	return fmt.Sprintf("%.80q", text)

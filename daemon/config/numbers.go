@@ -43,13 +43,8 @@ func parseInteger(target reflect.Value, text string) error {
 	case regexp.MustCompile(`^[1-9]\d{0,2}([,._'\pZ]\d{3})+$`).MatchString(text):
 		digits = regexp.MustCompile(`\D`).ReplaceAllString(text, "")
 	}
-	value, ok := new(
-		big.Rat,
-	), regexp.MustCompile(
-		`^[-+]?(0x[[:xdigit:]]{1,16}|\d{1,20}(\.\d{1,20})?([eE]\+?\d\d?)?)$`,
-	).MatchString(
-		digits,
-	)
+	number := regexp.MustCompile(`^[-+]?(0x[[:xdigit:]]{1,16}|\d{1,20}(\.\d{1,20})?([eE]\+?\d\d?)?)$`)
+	value, ok := new(big.Rat), number.MatchString(digits)
 	if ok {
 		_, ok = value.SetString(digits)
 	}

@@ -178,7 +178,8 @@ func (c *Captures) captureSets(ctx context.Context) (err error) {
 		return err
 	}
 	traces = stream{activity: "traces with random keys", traces: r.Counts.Profiling}
-	if c.profiling, err = c.captureSet(ctx, profilingName, s.job(r, profilingName, capture.RandomKeys), traces); err != nil {
+	job := s.job(r, profilingName, capture.RandomKeys)
+	if c.profiling, err = c.captureSet(ctx, profilingName, job, traces); err != nil {
 		return err
 	}
 	return c.widenScope(ctx)

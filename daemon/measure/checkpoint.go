@@ -46,7 +46,8 @@ func (flow *stream) save(tally capture.Tally) error {
 func (flow *stream) restore() capture.Tally {
 	var saved checkpoint
 	data, err := os.ReadFile(filepath.Join(flow.dir, CheckpointFile))
-	if err != nil || gob.NewDecoder(bytes.NewReader(data)).Decode(&saved) != nil || flow.state.UnmarshalBinary(saved.Statistics) != nil {
+	if err != nil || gob.NewDecoder(bytes.NewReader(data)).Decode(&saved) != nil ||
+		flow.state.UnmarshalBinary(saved.Statistics) != nil {
 		return capture.Tally{}
 	}
 	return saved.Tally

@@ -19,11 +19,8 @@ func EveryPosition() []int { return []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 
 // one's input. Under random keys each is independent of the plaintext and of the ciphertext, so code that
 // handles only those cannot be blamed.
 func secretLabels() []stats.Label {
-	return slices.Concat(
-		stats.FirstSboxOutput.Labels(stats.Weight),
-		stats.FirstSboxInput.Labels(stats.Weight),
-		stats.LastSboxInput.Labels(stats.Weight),
-	)
+	return slices.Concat(stats.FirstSboxOutput.Labels(stats.Weight), stats.FirstSboxInput.Labels(stats.Weight),
+		stats.LastSboxInput.Labels(stats.Weight))
 }
 
 // textLabels cover code that handles the first 32 bytes of a text by the byte, and code that does by the word.

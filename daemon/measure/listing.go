@@ -11,7 +11,8 @@ func (c *Captures) code() *result.Detail {
 	for _, entry := range c.image.Listing(0) {
 		site := c.image.Sites[entry.Site]
 		detail.Listing = append(detail.Listing, result.Instruction{
-			Function: site.Function, File: site.File, Line: site.Line, Text: entry.Text, Inserted: entry.Inserted, Generated: entry.Generated,
+			Function: site.Function, File: site.File, Line: site.Line, Text: entry.Text, Inserted: entry.Inserted,
+			Generated: entry.Generated,
 		})
 	}
 	for _, source := range c.image.Sources() {
@@ -19,7 +20,8 @@ func (c *Captures) code() *result.Detail {
 	}
 	if c.axis != nil {
 		for _, slot := range c.axis.Slots {
-			detail.Timeline = append(detail.Timeline, result.Step{Sample: slot.Start * c.perCycle(), Instruction: slot.Entry})
+			step := result.Step{Sample: slot.Start * c.perCycle(), Instruction: slot.Entry}
+			detail.Timeline = append(detail.Timeline, step)
 		}
 	}
 	return detail

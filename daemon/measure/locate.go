@@ -79,7 +79,8 @@ func (c *Captures) position(label int) int {
 
 func (c *Captures) locateBySNR(ctx context.Context, steady capture.Set, labels []stats.Label) error {
 	c.station.Display.Analyse(result.Locate, "SNR")
-	found, err := leakage.Sweep{Alpha: siteAlpha, Progress: c.station.Display.Analysed}.SNR(ctx, c.aligned(steady), labels)
+	sweep := leakage.Sweep{Alpha: siteAlpha, Progress: c.station.Display.Analysed}
+	found, err := sweep.SNR(ctx, c.aligned(steady), labels)
 	if err != nil {
 		return err
 	}
@@ -96,7 +97,8 @@ func (c *Captures) locateBySNR(ctx context.Context, steady capture.Set, labels [
 		// signal is the variance that the label explains, whatever else varies at that sample.
 		signal := func(t int) float64 { return variance[t] * snr[t] / (1 + snr[t]) }
 		samples := slices.DeleteFunc(onsets(snr, curve.Threshold, c.perCycle()), func(t int) bool { return !robust[t] })
-		bySNR, bySignal := amongStrongest(samples, func(t int) float64 { return snr[t] }), amongStrongest(samples, signal)
+		bySNR := amongStrongest(samples, func(t int) float64 { return snr[t] })
+		bySignal := amongStrongest(samples, signal)
 		for _, t := range samples {
 			c.located = append(c.located, evidence{
 				test: BySNR, sample: t, position: c.position(label), snr: snr[t], strongest: bySNR(t) || bySignal(t),
@@ -159,7 +161,9 @@ func (c *Captures) locateByAdvMask(ctx context.Context, steady capture.Set, labe
 			samples := onsets(power, 0, c.perCycle())
 			leads := amongStrongest(samples, func(t int) float64 { return power[t] })
 			for _, t := range samples {
-				c.located = append(c.located, evidence{test: test, sample: t, position: c.position(position), snr: power[t], strongest: leads(t)})
+				c.located = append(c.located, evidence{
+					test: test, sample: t, position: c.position(position), snr: power[t], strongest: leads(t),
+				})
 			}
 		}
 	}
@@ -178,7 +182,9 @@ func (c *Captures) locateByOnePixel(ctx context.Context, steady capture.Set, pos
 		study, err := onepixel.Run(ctx, c.aligned(steady), onepixel.Options{
 			Network: attack.MLP, Model: stats.Weight, Byte: position, Goal: onepixel.Target, Traces: perturbed,
 			Alpha: siteAlpha / float64(len(positions)), Seed: c.request.Seed.Derive("onepixel", position),
-			Progress: func(share float64) { c.station.Display.Analysed((float64(i) + share) / float64(len(positions))) },
+			Progress: func(share float64) {
+				c.station.Display.Analysed((float64(i) + share) / float64(len(positions)))
+			},
 		})
 		if err != nil {
 			return err
@@ -194,7 +200,9 @@ func (c *Captures) locateByOnePixel(ctx context.Context, steady capture.Set, pos
 		for place, peak := range study.Peaks {
 			if after, _ := slices.BinarySearch(starts, (c.spans.whole(peak)/c.perCycle()+1)*c.perCycle()); after > 0 {
 				t := starts[after-1]
-				c.located = append(c.located, evidence{test: ByOnePixel, sample: t, position: position, snr: power[t], strongest: place == 0})
+				c.located = append(c.located, evidence{
+					test: ByOnePixel, sample: t, position: position, snr: power[t], strongest: place == 0,
+				})
 			}
 		}
 	}

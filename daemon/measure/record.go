@@ -70,7 +70,8 @@ func (s *Station) record(ctx context.Context, flow stream) (r recorded, err erro
 	}
 	segments, err := store.Open(flow.dir, store.Options{Replay: func(b *capture.Batch) error {
 		if !b.Equal(flow.layout) {
-			return errs.BadInputf("%s was captured with another window or scope set-up: restore the bench's settings, or use a new folder", flow.dir)
+			return errs.BadInputf("%s was captured with another window or scope set-up: restore the bench's "+
+				"settings, or use a new folder", flow.dir)
 		}
 		if flow.analyze != nil {
 			flow.analyze(b)
@@ -92,8 +93,10 @@ func slotTraces(layout capture.Layout) int {
 	return max(1, min(slotBytes/tracefile.TraceBytes(layout), slotMaxTraces))
 }
 
-// pump captures what tally still lacks. The readers drain the ring however the producer ends, so nothing captured is lost.
-func (s *Station) pump(ctx context.Context, flow stream, tally capture.Tally, segments *store.Writer) (capture.Tally, error) {
+// pump captures what tally lacks. The readers drain the ring however the producer ends, so nothing captured is lost.
+func (s *Station) pump(
+	ctx context.Context, flow stream, tally capture.Tally, segments *store.Writer,
+) (capture.Tally, error) {
 	perSlot := min(slotTraces(flow.layout), flow.traces)
 	buffer := ring.New(ringSlots, func() *delivery { return &delivery{Batch: capture.NewBatch(flow.layout, perSlot)} })
 	postFill := func(live *result.Live) { live.RingTraces = buffer.Backlog() * perSlot }
@@ -130,7 +133,8 @@ func (s *Station) pump(ctx context.Context, flow stream, tally capture.Tally, se
 				return err
 			}
 			blocked := s.Clock.Now().Sub(waiting)
-			if d.rejected, err = flow.source(ctx, tally.Stored, min(perSlot, flow.traces-tally.Stored), d.Batch); err != nil {
+			d.rejected, err = flow.source(ctx, tally.Stored, min(perSlot, flow.traces-tally.Stored), d.Batch)
+			if err != nil {
 				d.Reset(flow.layout, 0) // the rejections still count
 			}
 			added := d.Tally()
@@ -161,7 +165,9 @@ func (s *Station) pump(ctx context.Context, flow stream, tally capture.Tally, se
 }
 
 // analyze feeds a stream's statistics, which have seen the traces of tally, and saves them now and then if need be.
-func (s *Station) analyze(reader *ring.Reader[delivery], flow stream, tally capture.Tally, show func(*result.Live)) error {
+func (s *Station) analyze(
+	reader *ring.Reader[delivery], flow stream, tally capture.Tally, show func(*result.Live),
+) error {
 	saves, saved := flow.discard && flow.state != nil, s.Clock.Now()
 	for d := reader.Next(); d != nil; d = reader.Next() {
 		if flow.analyze != nil && d.Len() > 0 {

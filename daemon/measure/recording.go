@@ -2,7 +2,6 @@ package measure
 
 import (
 	"context"
-	"errors"
 	"path/filepath"
 	"slices"
 
@@ -36,7 +35,8 @@ func (s *Station) Replay(ctx context.Context, r Request) (*Captures, error) {
 	}
 	live := c.newPreview(set.Len())
 	done, err := s.record(ctx, stream{
-		activity: "replay", layout: set.Shape(), traces: set.Len(), dir: filepath.Join(r.Dir, attackName), discard: true,
+		activity: "replay", layout: set.Shape(), traces: set.Len(), dir: filepath.Join(r.Dir, attackName),
+		discard: true,
 		source: func(_ context.Context, first, n int, into *capture.Batch) (capture.Rejected, error) {
 			return capture.Rejected{}, set.Read(first, n, into)
 		},
@@ -50,7 +50,7 @@ func (s *Station) Replay(ctx context.Context, r Request) (*Captures, error) {
 	return c, nil
 }
 
-// keyedRecording returns the recording's traces with random plaintexts, and their one key. If that is not known, CPA must find it.
+// keyedRecording returns the traces with random plaintexts, and their one key. If that is not known, CPA must find it.
 func (s *Station) keyedRecording(ctx context.Context, seed capture.Seed) (capture.Set, []byte, error) {
 	s.Display.Enter(result.Check, "reading the recording")
 	var key []byte
@@ -59,7 +59,8 @@ func (s *Station) keyedRecording(ctx context.Context, seed capture.Seed) (captur
 		return nil, key, err
 	}
 	if !set.Shape().HasPlaintext || set.Len() < MinTraces {
-		return nil, key, errs.BadInput(errors.New("a replay needs at least 20 traces and their plaintexts: see leakloop info, and bench.replay.plaintexts"))
+		return nil, key, errs.BadInputf("a replay needs at least 20 traces and their plaintexts: see leakloop info, " +
+			"and bench.replay.plaintexts")
 	}
 	if set.Shape().HasKey {
 		key, err = onlyKey(ctx, set)
@@ -72,7 +73,7 @@ func (s *Station) keyedRecording(ctx context.Context, seed capture.Seed) (captur
 	// A wrong key would read as a low SNR, so only a sure one will do.
 	const mostEntropyBits = 1
 	if !found[0].Confirmed && (set.Shape().HasCiphertext || found[0].Entropy > mostEntropyBits) {
-		return nil, key, errs.BadInput(errors.New("the recording holds no key and CPA cannot find it: set campaign.key"))
+		return nil, key, errs.BadInputf("the recording holds no key and CPA cannot find it: set campaign.key")
 	}
 	layout := set.Shape()
 	layout.HasKey = true
@@ -91,7 +92,8 @@ func onlyKey(ctx context.Context, set capture.Set) (key []byte, err error) {
 			key, first = slices.Clone(b.Key.Row(0)), false
 		}
 		if !b.Key.AllEqual(key) {
-			return errs.BadInput(errors.New("the recording's key changes from trace to trace, and a campaign attacks one: use leakloop analyze"))
+			return errs.BadInputf("the recording's key changes from trace to trace, and a campaign attacks one: use " +
+				"leakloop analyze")
 		}
 		return nil
 	})

@@ -1,7 +1,7 @@
 // Package measure runs one build on one bench, and returns what the traces show as a Measurement.
 //
 // A Station works the instruments: Flash, Calibrate, Capture. The Captures that it returns are then analysed, while
-// the station goes on to their t-tests and to the next build. Progress goes to a display, which is written to and never read.
+// the station goes on to their t-tests and to the next build. Progress goes to a display, which is never read.
 package measure
 
 import (

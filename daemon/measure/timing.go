@@ -41,7 +41,9 @@ func (s *Station) timeBuild(ctx context.Context, r Request) (found Calibration, 
 	if !r.Build.hasHarness() {
 		return found, nil
 	}
-	watch := timing.Stopwatch{Bench: s.bench, Acquirer: s.acquirer, Range: s.RangeVolts, Seed: r.Seed.Derive("timing", 0)}
+	watch := timing.Stopwatch{
+		Bench: s.bench, Acquirer: s.acquirer, Range: s.RangeVolts, Seed: r.Seed.Derive("timing", 0),
+	}
 	if s.timing == nil {
 		err = s.searchMarkers(ctx, watch, r)
 	}
@@ -66,7 +68,7 @@ func (s *Station) searchMarkers(ctx context.Context, watch timing.Stopwatch, r R
 	if err := s.Flash(ctx, s.Untouched); err != nil {
 		return err
 	}
-	found, err := watch.Search(ctx, s.Untouched.Image, func(ctx context.Context, plan rewrite.Plan) (*firmware.Image, error) {
+	loadMarked := func(ctx context.Context, plan rewrite.Plan) (*firmware.Image, error) {
 		if !s.Untouched.Image.Built() {
 			return nil, firmware.ErrTooLarge // no marker can go in, so only the ends of its pulses are measured
 		}
@@ -76,7 +78,8 @@ func (s *Station) searchMarkers(ctx context.Context, watch timing.Stopwatch, r R
 			return nil, err
 		}
 		return b.Image, s.load(ctx, b)
-	})
+	}
+	found, err := watch.Search(ctx, s.Untouched.Image, loadMarked)
 	if err == nil {
 		s.timing, err = found, found.Write(filepath.Join(s.Dir, timingFile))
 	}

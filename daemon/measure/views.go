@@ -22,7 +22,8 @@ func (c *Captures) fitClock(pilot capture.Set) (err error) {
 	c.found.Coverage.CPUCycles = c.alignedLayout.Samples / c.perCycle()
 	code := c.code()
 	c.show(func(image *result.Image) {
-		*image = result.Image{SHA256: image.SHA256, FlashBytes: image.FlashBytes, CPUCycles: image.CPUCycles, Code: code}
+		*image = result.Image{SHA256: image.SHA256, FlashBytes: image.FlashBytes, CPUCycles: image.CPUCycles,
+			Code: code}
 	})
 	return nil
 }

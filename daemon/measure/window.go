@@ -3,7 +3,6 @@ package measure
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -99,7 +98,8 @@ func (s *Station) pulseCycles(ctx context.Context, job *capture.Job) (int, error
 	const pulses = 16
 	var line capture.Batch
 	for span := MaxWindowCycles / 64; span <= MaxWindowCycles; span *= 4 {
-		window := capture.Window{Duration: s.duration(span), Range: slices.Max(s.bench.Scope.Ranges()), TriggerLine: true}
+		window := capture.Window{Duration: s.duration(span), Range: slices.Max(s.bench.Scope.Ranges()),
+			TriggerLine: true}
 		layout, err := s.acquirer.Prepare(ctx, job, window)
 		if errors.Is(err, errors.ErrUnsupported) {
 			break
@@ -117,6 +117,7 @@ func (s *Station) pulseCycles(ctx context.Context, job *capture.Job) (int, error
 			return int(1.1*float64(longest)/layout.SamplesPerCycle) + tailCycles, nil
 		}
 	}
-	return 0, errs.BadInput(fmt.Errorf(
-		"the end of the trigger pulse cannot be seen within %d CPU cycles: set campaign.window_cpu_cycles, or wire the trigger to a channel", MaxWindowCycles))
+	return 0, errs.BadInputf(
+		"the end of the trigger pulse cannot be seen within %d CPU cycles: set campaign.window_cpu_cycles, or wire "+
+			"the trigger to a channel", MaxWindowCycles)
 }

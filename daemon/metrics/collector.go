@@ -33,11 +33,8 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	var fs unix.Statfs_t
 	if unix.Statfs(c.dir, &fs) == nil {
 		s.gauge("disk_free_bytes", "Space left for campaigns.", float64(fs.Bavail)*float64(fs.Bsize))
-		s.gauge(
-			"disk_size_bytes",
-			"Size of the file system that holds the campaigns.",
-			float64(fs.Blocks)*float64(fs.Bsize),
-		)
+		s.gauge("disk_size_bytes", "Size of the file system that holds the campaigns.",
+			float64(fs.Blocks)*float64(fs.Bsize))
 	}
 }
 
@@ -70,12 +67,8 @@ func flag(on bool) float64 {
 
 func (s scrape) campaign(live *result.Live) {
 	for _, phase := range result.Phases() {
-		s.gauge(
-			"campaign_phase",
-			"1 for the phase that the bench is in.",
-			flag(live.Phase == phase),
-			label{"phase", string(phase)},
-		)
+		s.gauge("campaign_phase", "1 for the phase that the bench is in.", flag(live.Phase == phase),
+			label{"phase", string(phase)})
 	}
 	summary := live.Summary
 	for _, state := range []result.State{result.Running, result.Paused, result.Done, result.Stopped, result.Failed} {
@@ -122,22 +115,13 @@ func (s scrape) build(name string, shares int, best *result.Need) {
 		return
 	}
 	traces, basis := report.Plotted(best)
-	s.gauge(
-		"best_attack_traces",
-		"Traces that the best attacker needs: measured, estimated, or a lower bound where all failed.",
-		float64(traces),
-		build,
-		label{"attack", string(best.Attacker)},
-		label{"basis", string(basis)},
-	)
+	s.gauge("best_attack_traces",
+		"Traces that the best attacker needs: measured, estimated, or a lower bound where all failed.", float64(traces),
+		build, label{"attack", string(best.Attacker)}, label{"basis", string(basis)})
 	s.gauge("best_attack_low_traces", "The fewest traces that the evidence allows.", float64(best.Low), build)
 	if pi := best.Information; pi != nil {
-		s.gauge(
-			"perceived_information",
-			"Perceived information of one trace on the median key byte, in bits.",
-			pi.Bits,
-			build,
-		)
+		s.gauge("perceived_information", "Perceived information of one trace on the median key byte, in bits.", pi.Bits,
+			build)
 		s.gauge("perceived_information_high", "Upper end of its 95% interval, in bits.", pi.High, build)
 	}
 }
@@ -149,15 +133,12 @@ func (s scrape) bench(live *result.Live) {
 	s.gauge("ring_traces", "Traces waiting in the ring buffer for its slowest reader.", float64(live.RingTraces))
 	s.gauge("ring_capacity_traces", "Traces that the ring buffer can hold.", float64(live.RingCapacity))
 	if t := live.BenchTime; t != nil {
-		s.gauge("instrument_idle_ratio", "Share of the latest campaign's time in which nothing was flashed or captured.",
-			t.IdleShare)
+		s.gauge("instrument_idle_ratio",
+			"Share of the latest campaign's time in which nothing was flashed or captured.", t.IdleShare)
 	}
 	if live.Chip.EraseBudget > 0 {
-		s.gauge(
-			"flash_wear_erases",
-			"Erases on record for the target's most worn flash page.",
-			float64(live.Chip.Erases),
-		)
+		s.gauge("flash_wear_erases", "Erases on record for the target's most worn flash page.",
+			float64(live.Chip.Erases))
 		s.gauge("flash_budget_erases", "Erases that a flash page is allowed.", float64(live.Chip.EraseBudget))
 	}
 }
@@ -173,21 +154,14 @@ func (s scrape) counters(c *result.Counters) {
 		capture.ReasonCiphertext: c.Traces.Rejected.Ciphertext,
 		capture.ReasonScope:      c.Traces.Rejected.Scope,
 	} {
-		s.counter(
-			"traces_rejected_total",
-			"Traces discarded and captured again.",
-			float64(n),
-			label{"reason", string(reason)},
-		)
+		s.counter("traces_rejected_total", "Traces discarded and captured again.", float64(n),
+			label{"reason", string(reason)})
 	}
 	if !c.LastTrace.IsZero() {
 		s.gauge("last_trace_timestamp_seconds", "When the latest trace arrived.", float64(c.LastTrace.UnixMilli())/1e3)
 	}
-	s.counter(
-		"ring_blocked_seconds_total",
-		"Time for which a full ring buffer held capture back.",
-		c.RingBlocked.Seconds(),
-	)
+	s.counter("ring_blocked_seconds_total", "Time for which a full ring buffer held capture back.",
+		c.RingBlocked.Seconds())
 	s.counter("advmask_steps_total", "Training steps of AdvMask.", float64(c.MaskSteps))
 	s.counter("cycles_total", "Cycles finished.", float64(c.Cycles))
 	s.counter("rollbacks_total", "Builds that were no better than the best before them.", float64(c.Rollbacks))
@@ -198,79 +172,52 @@ func (s scrape) counters(c *result.Counters) {
 // image leaves a leakage gauge out until it has a value: zero would read as "no leak".
 func (s scrape) image(image *result.Image) {
 	if image.SHA256 != "" {
-		s.gauge(
-			"firmware_info",
-			"Always 1; the label is the SHA-256 of the image on the board.",
-			1,
-			label{"digest", image.SHA256},
-		)
+		s.gauge("firmware_info", "Always 1; the label is the SHA-256 of the image on the board.", 1,
+			label{"digest", image.SHA256})
 	}
 	if image.FlashBytes > 0 {
 		s.gauge("firmware_size_bytes", "Size of the image on the board.", float64(image.FlashBytes))
 	}
 	if image.CPUCycles > 0 {
-		s.gauge(
-			"encryption_cpu_cycles",
-			"CPU cycles of one encryption, averaged over the pool.",
-			float64(image.CPUCycles),
-		)
+		s.gauge("encryption_cpu_cycles", "CPU cycles of one encryption, averaged over the pool.",
+			float64(image.CPUCycles))
 	}
 	if snr := image.SNR; snr != nil {
 		s.gauge("estimate_traces", "Traces behind the SNR.", float64(snr.Traces))
 		s.gauge("snr_floor_ratio", "SNR that pure noise reads on average at this many traces.", snr.Floor)
 		if snr.Threshold > 0 {
-			s.gauge(
-				"snr_threshold_ratio",
-				"SNR that pure noise does not reach for any byte at any sample.",
-				snr.Threshold,
-			)
+			s.gauge("snr_threshold_ratio", "SNR that pure noise does not reach for any byte at any sample.",
+				snr.Threshold)
 		}
 		for b, peak := range snr.Peak {
-			s.gauge(
-				"snr_peak_ratio",
-				"Largest SNR of a key byte's first S-box output; linear, not decibels.",
-				peak,
-				label{"byte", strconv.Itoa(b)},
-			)
+			s.gauge("snr_peak_ratio", "Largest SNR of a key byte's first S-box output; linear, not decibels.", peak,
+				label{"byte", strconv.Itoa(b)})
 		}
 	}
 	if t := image.TTest; t != nil && t.Peak > 0 {
 		const peak = "Largest |t| of fixed against random plaintexts."
 		s.gauge("tvla_traces", "Traces behind the t-test.", float64(t.Traces))
-		s.gauge(
-			"tvla_threshold_t",
-			"|t| above which the test detects a leak, corrected for the number of tests.",
-			t.Threshold,
-		)
+		s.gauge("tvla_threshold_t", "|t| above which the test detects a leak, corrected for the number of tests.",
+			t.Threshold)
 		s.gauge("tvla_peak_t", peak, t.Peak, label{"order", "1"})
 		// These two are worked out later than the first-order peak, and no measured maximum is exactly 0.
 		if t.SecondOrderPeak > 0 {
 			s.gauge("tvla_peak_t", peak, t.SecondOrderPeak, label{"order", "2"})
 		}
 		if t.SecretPeak > 0 {
-			s.gauge(
-				"tvla_secret_peak_t",
-				"Largest first-order |t| outside the handling of plaintext and ciphertext.",
-				t.SecretPeak,
-			)
+			s.gauge("tvla_secret_peak_t", "Largest first-order |t| outside the handling of plaintext and ciphertext.",
+				t.SecretPeak)
 		}
 	}
 	if mask := image.Mask; mask != nil {
 		s.gauge("advmask_validation_loss", "Loss of AdvMask's classifier on held-out traces.", mask.Loss)
 		if mask.Detected > 0 { // live training confirms nothing
-			s.gauge(
-				"advmask_detected_key_bytes",
-				"Key bytes whose leak AdvMask confirmed on fresh traces.",
-				float64(mask.Detected),
-			)
+			s.gauge("advmask_detected_key_bytes", "Key bytes whose leak AdvMask confirmed on fresh traces.",
+				float64(mask.Detected))
 		}
 	}
 	for attacker, bits := range image.KeyBits {
-		s.gauge(
-			"key_rank_log2",
-			"log2 of the whole key's rank; 0 means that the attacker has the key.",
-			bits,
-			label{"attack", string(attacker)},
-		)
+		s.gauge("key_rank_log2", "log2 of the whole key's rank; 0 means that the attacker has the key.", bits,
+			label{"attack", string(attacker)})
 	}
 }

@@ -100,7 +100,8 @@ func newLadder(s *result.Summary) (l Ladder) {
 	if len(l.Rungs) == 0 {
 		return l
 	}
-	l.Note = "Higher is harder to break, and further left is faster. A whisker reaches down to the fewest traces that the evidence allows."
+	l.Note = "Higher is harder to break, and further left is faster. A whisker reaches down to the fewest traces " +
+		"that the evidence allows."
 	if strings.HasPrefix(s.Setup.Primitive, "aes") {
 		l.Rungs = append(l.Rungs, anchors()...)
 		l.Note += " The diamonds are two published attacks (ASCADv2; Bronchain and Standaert) on ANSSI's masked " +

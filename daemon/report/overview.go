@@ -48,9 +48,7 @@ type Tile struct {
 // NewOverview describes as much as a campaign has finished.
 func NewOverview(s *result.Summary) *Overview {
 	o := &Overview{
-		Answer: newAnswer(
-			s,
-		),
+		Answer:    newAnswer(s),
 		Ladder:    newLadder(s),
 		Builds:    buildsTable(s),
 		Attacks:   attackTables(s),
@@ -61,15 +59,11 @@ func NewOverview(s *result.Summary) *Overview {
 		o.Caveats, o.NotTested = v.Caveats, slices.Clone(v.NotAttacked)
 	}
 	if s.Bench == "sim" {
-		o.NotTested = append(
-			o.NotTested,
-			"real silicon: every figure comes from a simulated chip and a model of its power",
-		)
+		o.NotTested = append(o.NotTested,
+			"real silicon: every figure comes from a simulated chip and a model of its power")
 	} else {
-		o.NotTested = append(
-			o.NotTested,
-			"any other chip, probe or clock: leakage does not carry over, even to a compatible part",
-		)
+		o.NotTested = append(o.NotTested,
+			"any other chip, probe or clock: leakage does not carry over, even to a compatible part")
 	}
 	if len(o.TTests.Rows) == 0 {
 		o.NotTested = append(o.NotTested, "fixed against random inputs: no t-test was run")
@@ -130,10 +124,8 @@ func wayOn(s *result.Summary) string {
 	case s.State == result.Failed:
 		return "Mend the cause and start a new campaign. What this one measured stays in its folder."
 	case s.Verdict != nil && s.State == result.Done:
-		return cmp.Or(
-			s.Verdict.Next,
-			"An earlier leakloop with weaker attackers measured it. Run it again in a new folder.",
-		)
+		return cmp.Or(s.Verdict.Next,
+			"An earlier leakloop with weaker attackers measured it. Run it again in a new folder.")
 	case s.State == result.Stopped:
 		return "Start a new campaign. What this one measured stays in its folder."
 	case s.State == result.Done && s.Bench != "replay":

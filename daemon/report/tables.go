@@ -335,10 +335,8 @@ const maxLeaks = 20
 
 func leaksTable(leaks []result.Leak) Table {
 	type leak = result.Leak
-	note := when(
-		len(leaks) > maxLeaks,
-		fmt.Sprintf("These are the strongest %d. The cycle's result.json has them all.", maxLeaks),
-	)
+	note := when(len(leaks) > maxLeaks,
+		fmt.Sprintf("These are the strongest %d. The cycle's result.json has them all.", maxLeaks))
 	return newTable("", note, leaks[:min(len(leaks), maxLeaks)],
 		words("Instruction", func(l leak) Cell { return Cell{Text: l.Instruction} }),
 		words("Source", func(l leak) Cell {

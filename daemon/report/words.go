@@ -56,7 +56,8 @@ func traces(n int) string {
 func Explain(s *result.Summary) {
 	v := s.Verdict
 	v.Statement = slices.DeleteFunc([]string{
-		Headline(s), gainLine(s), searchLine(v), weakestLine(v), costLine(s), findingsLine(s), ttestLine(v), simulatedLine(s),
+		Headline(s), gainLine(s), searchLine(v), weakestLine(v), costLine(s), findingsLine(s), ttestLine(v),
+		simulatedLine(s),
 	}, isEmpty)
 	if line := unreplayedLine(v); line != "" && v.Outcome == result.Withstood {
 		v.Statement = slices.Insert(v.Statement, 1, line)
@@ -75,15 +76,18 @@ func Headline(s *result.Summary) string {
 		return fmt.Sprintf("Key recovered from %s of %s, by the %s attacker. The target was %s.",
 			traces(*n.Traces), build, n.Attacker, target)
 	case v.Outcome == result.Inconclusive:
-		return fmt.Sprintf("Inconclusive: %s was not shown to withstand %s traces, because %s.", build, target, reasons(v.Reasons, v))
+		return fmt.Sprintf("Inconclusive: %s was not shown to withstand %s traces, because %s.", build, target,
+			reasons(v.Reasons, v))
 	case n.Recovered():
 		return fmt.Sprintf("Withstood the target of %s traces: the best attacker, %s, needed %s of %s (at least %s).",
 			target, n.Attacker, traces(*n.Traces), build, Number(n.Low))
 	case n.Estimated:
-		return fmt.Sprintf("Withstood the target of %s traces: the best attacker, %s, would need an estimated %s traces of %s (at least %s).",
+		return fmt.Sprintf("Withstood the target of %s traces: the best attacker, %s, would need an estimated %s "+
+			"traces of %s (at least %s).",
 			target, n.Attacker, Figure(float64(*n.Traces)), build, Figure(float64(n.Low)))
 	}
-	return fmt.Sprintf("Withstood the target of %s traces: no attacker made progress with %s of %s.", target, traces(n.Attacked), build)
+	return fmt.Sprintf("Withstood the target of %s traces: no attacker made progress with %s of %s.", target,
+		traces(n.Attacked), build)
 }
 
 func buildName(s *result.Summary) string {
@@ -100,15 +104,18 @@ func gainLine(s *result.Summary) string {
 	case v.Cycle == 0 || v.Best == nil:
 		return ""
 	case g == nil:
-		return fmt.Sprintf("No gain can be stated: no attacker broke even the untouched firmware with %s.", traces(v.Best.Attacked))
+		return fmt.Sprintf("No gain can be stated: no attacker broke even the untouched firmware with %s.",
+			traces(v.Best.Attacked))
 	}
 	before := Count(g.Before.MedianByte, v.Best.Attacked)
 	switch {
 	case g.Estimated:
-		return fmt.Sprintf("The gain is an estimated %s (%s) for the median key byte, which took %s on the untouched firmware.",
+		return fmt.Sprintf("The gain is an estimated %s (%s) for the median key byte, which took %s on the "+
+			"untouched firmware.",
 			Figure(g.Ratio), interval(g), traces(*g.Before.MedianByte))
 	case g.AtLeast && v.Outcome == result.Inconclusive:
-		return fmt.Sprintf("No gain was shown: the median key byte took %s → %s traces, but only against these attackers with these traces.",
+		return fmt.Sprintf("No gain was shown: the median key byte took %s → %s traces, but only against these "+
+			"attackers with these traces.",
 			before, Count(nil, v.Best.Attacked))
 	case g.AtLeast:
 		return fmt.Sprintf("The gain is at least %s: the median key byte takes %s → %s traces.",
@@ -133,10 +140,12 @@ func searchLine(v *result.Verdict) string {
 // weakestLine keeps a build that stands by its median byte from hiding one that does not.
 func weakestLine(v *result.Verdict) string {
 	best := rank.Best(v.Attacks)
-	if v.Outcome == result.Broken || best == nil || best.Disclosure.WeakestByte == nil || *best.Disclosure.WeakestByte >= v.Target {
+	if v.Outcome == result.Broken || best == nil || best.Disclosure.WeakestByte == nil ||
+		*best.Disclosure.WeakestByte >= v.Target {
 		return ""
 	}
-	return fmt.Sprintf("The weakest key byte was recovered from %s. The target is held against the median byte and the whole key.",
+	return fmt.Sprintf("The weakest key byte was recovered from %s. The target is held against the median byte and "+
+		"the whole key.",
 		traces(*best.Disclosure.WeakestByte))
 }
 
@@ -174,7 +183,8 @@ func findingsLine(s *result.Summary) string {
 	if !*c.ConstantTime {
 		timing = "depends on the key or the input"
 	}
-	return fmt.Sprintf("%d instructions on %d source lines leak secret values. Its running time %s.", len(c.Leaks), len(lines), timing)
+	return fmt.Sprintf("%d instructions on %d source lines leak secret values. Its running time %s.", len(c.Leaks),
+		len(lines), timing)
 }
 
 func ttestLine(v *result.Verdict) string {
@@ -215,7 +225,8 @@ func firstOrder(v *result.Verdict) string {
 		case evidence == result.ByAttack:
 			parts = append(parts, "a first-order attack works")
 		case t != nil && !t.Clean():
-			parts = append(parts, fmt.Sprintf("|t| reaches %.1f against a threshold of %.1f at %s", t.SecretPeak, t.Threshold, traces(t.Traces)))
+			parts = append(parts, fmt.Sprintf("|t| reaches %.1f against a threshold of %.1f at %s", t.SecretPeak,
+				t.Threshold, traces(t.Traces)))
 		default:
 			parts = append(parts, "the same image failed the t-test in its cycle")
 		}

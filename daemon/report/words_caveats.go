@@ -20,7 +20,8 @@ func caveats(s *result.Summary) []string {
 		lines = append(lines, "The true count may be lower still: "+reasons(v.Reasons, v)+".")
 	}
 	if t := result.Worst(v.TTests); t != nil && t.Clean() {
-		lines = append(lines, fmt.Sprintf("The t-test could have found a difference of %.3f standard deviations.", t.Detectable))
+		lines = append(lines, fmt.Sprintf("The t-test could have found a difference of %.3f standard deviations.",
+			t.Detectable))
 	}
 	if v.Outcome != result.Withstood {
 		lines = append(lines, unreplayedLine(v))
@@ -41,9 +42,11 @@ func informationLine(v *result.Verdict) string {
 		return ""
 	}
 	pi := v.Best.Information
-	line := fmt.Sprintf("Perceived information is %.2g bits a trace for the median key byte (%.2g to %.2g).", pi.Bits, pi.Low, pi.High)
+	line := fmt.Sprintf("Perceived information is %.2g bits a trace for the median key byte (%.2g to %.2g).", pi.Bits,
+		pi.Low, pi.High)
 	if v.Gain != nil && v.Information != nil {
-		line += fmt.Sprintf(" One trace is the floor of a count, so the gain in information differs: it is %s.", Figure(v.Information.Ratio))
+		line += fmt.Sprintf(" One trace is the floor of a count, so the gain in information differs: it is %s.",
+			Figure(v.Information.Ratio))
 	}
 	return line
 }
@@ -68,8 +71,10 @@ func rejectionLine(s *result.Summary) string {
 	if float64(r.Total()) <= notableRejections*float64(tally.Captured) {
 		return ""
 	}
-	return fmt.Sprintf("%.0f%% of the traces were rejected and captured again: %s for triggers, %s for the link, %s for wrong results, %s for the scope.",
-		100*float64(r.Total())/float64(tally.Captured), Number(r.Trigger), Number(r.Link), Number(r.Ciphertext), Number(r.Scope))
+	return fmt.Sprintf("%.0f%% of the traces were rejected and captured again: %s for triggers, %s for the link, %s "+
+		"for wrong results, %s for the scope.",
+		100*float64(r.Total())/float64(tally.Captured),
+		Number(r.Trigger), Number(r.Link), Number(r.Ciphertext), Number(r.Scope))
 }
 
 func coverageLine(c result.Coverage) string {
@@ -79,17 +84,21 @@ func coverageLine(c result.Coverage) string {
 		for _, span := range c.Spans {
 			attacked += span.Len()
 		}
-		parts = append(parts, fmt.Sprintf("The attackers were given the %s of %s CPU cycles in which the outer rounds run.",
+		parts = append(parts, fmt.Sprintf("The attackers were given the %s of %s CPU cycles in which the "+
+			"outer rounds run.",
 			Number(attacked), Number(c.CPUCycles)))
 	}
 	if c.TTestCycles > 0 && c.TTestCycles < c.CPUCycles {
-		parts = append(parts, fmt.Sprintf("The t-test covered the first %s of %s CPU cycles.", Number(c.TTestCycles), Number(c.CPUCycles)))
+		parts = append(parts, fmt.Sprintf("The t-test covered the first %s of %s CPU cycles.", Number(c.TTestCycles),
+			Number(c.CPUCycles)))
 	}
 	switch {
 	case c.Unrelated:
-		parts = append(parts, fmt.Sprintf("The scope took the call in %d windows, from different executions: shares in different windows cannot be combined.", c.Windows))
+		parts = append(parts, fmt.Sprintf("The scope took the call in %d windows, from different executions: shares "+
+			"in different windows cannot be combined.", c.Windows))
 	case c.Windows > 1:
-		parts = append(parts, fmt.Sprintf("The scope took each call in %d windows, repeating it with the same masks.", c.Windows))
+		parts = append(parts, fmt.Sprintf("The scope took each call in %d windows, repeating it with the same masks.",
+			c.Windows))
 	}
 	return strings.Join(parts, " ")
 }

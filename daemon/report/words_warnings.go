@@ -15,14 +15,16 @@ func Warning(caution result.Caution) string {
 			"so sites may lie beside their leaks.",
 		result.Clipped: "More traces were clipped than max_clipped allows, and no wider range was on offer. " +
 			"Clipping hides leakage: these figures may flatter the firmware.",
-		result.Recaptured: "Some stored traces were found damaged. They were moved to set-aside/ in their folder, and captured again.",
+		result.Recaptured: "Some stored traces were found damaged. They were moved to set-aside/ in their folder, " +
+			"and captured again.",
 		result.KeyGuessed: "The recording holds no key. These figures rest on the key that CPA found.",
 	}[caution]
 }
 
 // RangeWidened says that a campaign started again on another range, in volts, and where its old cycles are.
 func RangeWidened(from, to float64, folder string) string {
-	return fmt.Sprintf("Traces clipped on the ±%g V range, so the campaign started again on ±%g V. What it had measured is in %s.",
+	return fmt.Sprintf("Traces clipped on the ±%g V range, so the campaign started again on ±%g V. What it had "+
+		"measured is in %s.",
 		from, to, folder)
 }
 

@@ -19,7 +19,9 @@ const (
 
 // The entries of Setup.Preprocessing that do not vary.
 const (
-	StepClockRecovered = "The target's clock was recovered from each trace, and the trace resampled to 4 samples per CPU cycle."
-	StepRealigned      = "The image runs with delays, so the t-test and the sites are those of realigned traces."
-	StepDelaysUndone   = "For the curves, the t-test and the sites, each copy's known delays were undone. Attackers were not told them."
+	StepClockRecovered = "The target's clock was recovered from each trace, and the trace resampled to 4 samples " +
+		"per CPU cycle."
+	StepRealigned    = "The image runs with delays, so the t-test and the sites are those of realigned traces."
+	StepDelaysUndone = "For the curves, the t-test and the sites, each copy's known delays were undone. Attackers " +
+		"were not told them."
 )

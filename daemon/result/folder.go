@@ -64,8 +64,8 @@ func (f Folder) ReadSummary() (*Summary, error) {
 		return nil, err
 	}
 	if version.Format > Format {
-		return nil, errs.BadInput(fmt.Errorf(
-			"%s has format %d, and this leakloop reads up to format %d: upgrade leakloop", f, version.Format, Format))
+		return nil, errs.BadInputf(
+			"%s has format %d, and this leakloop reads up to format %d: upgrade leakloop", f, version.Format, Format)
 	}
 	s, err := ReadJSON[Summary](f.SummaryPath())
 	if err == nil {

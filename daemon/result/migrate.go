@@ -21,7 +21,8 @@ func (s *Summary) migrate() {
 	if v == nil || v.Outcome != "" || v.Cycle >= len(s.Cycles) {
 		return
 	}
-	broke := slices.DeleteFunc(slices.Clone(s.Cycles[v.Cycle].Attacks), func(o rank.Outcome) bool { return !o.Recovered() })
+	broke := slices.DeleteFunc(slices.Clone(s.Cycles[v.Cycle].Attacks),
+		func(o rank.Outcome) bool { return !o.Recovered() })
 	v.Finding, v.Target = formatOneFinding(slices.Concat(v.Attacks, broke)), DefaultTarget
 	v.BaselineBest = formatOneFinding(v.Baseline).Best
 }

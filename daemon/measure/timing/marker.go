@@ -121,7 +121,8 @@ func (s Stopwatch) shifted(sites []int) (plan rewrite.Plan) {
 		c := rewrite.Copy{Marker: &sites[random.IntN(len(sites))]}
 		for _, site := range sites {
 			if random.IntN(8) == 0 {
-				c.Insertions = append(c.Insertions, rewrite.Insertion{Site: site, Lines: []string{lines[random.IntN(len(lines))]}})
+				c.Insertions = append(c.Insertions, rewrite.Insertion{Site: site,
+					Lines: []string{lines[random.IntN(len(lines))]}})
 			}
 		}
 		plan.Copies = append(plan.Copies, c)
@@ -129,7 +130,7 @@ func (s Stopwatch) shifted(sites []int) (plan rewrite.Plan) {
 	return plan
 }
 
-// Confirm adds the pulses of every copy of an image, which the target is running, to what a search found. It loads nothing.
+// Confirm adds the pulses of every copy of the running image to what a search found. It loads nothing.
 func (s Stopwatch) Confirm(ctx context.Context, found *Timing, image *firmware.Image, wholeCall bool) (*Timing, error) {
 	t := &Timing{Loads: found.Loads, Pulses: slices.Clone(found.Pulses)}
 	// The marked window also helps with the whole call, whose later rounds repeat it.
@@ -188,7 +189,8 @@ func (s Stopwatch) pulses(ctx context.Context, image *firmware.Image, wholeCall 
 		}
 		longest = max(longest, timelines[k].Window)
 	}
-	job := &capture.Job{Scheme: capture.RandomKeys, Seed: s.Seed, Primitive: image.Primitive(), Pool: image.Pool, WholeCall: wholeCall}
+	job := &capture.Job{Scheme: capture.RandomKeys, Seed: s.Seed, Primitive: image.Primitive(), Pool: image.Pool,
+		WholeCall: wholeCall}
 	var lengths [][]float64
 	err = errEndless
 	for times := 2; times <= slowest && errors.Is(err, errEndless); times *= 2 {
@@ -218,7 +220,8 @@ func (s Stopwatch) lengths(ctx context.Context, job *capture.Job, window int) ([
 		return nil, err
 	}
 	for first := 0; slices.ContainsFunc(lengths, func(l []float64) bool { return len(l) < repeats }); first += runTraces {
-		began, err := s.record(ctx, job, capture.Window{Duration: s.Bench.Info.Duration(window), TriggerLine: true}, first, runTraces, &line)
+		began, err := s.record(ctx, job, capture.Window{Duration: s.Bench.Info.Duration(window), TriggerLine: true},
+			first, runTraces, &line)
 		if err != nil {
 			return nil, err
 		}
@@ -232,7 +235,8 @@ func (s Stopwatch) lengths(ctx context.Context, job *capture.Job, window int) ([
 				return nil, errEndless
 			}
 			at := began.Add(time.Duration(i) * s.Bench.Info.Duration(window))
-			cycle := before.seconds + (after.seconds-before.seconds)*min(1, float64(at.Sub(before.at))/float64(after.at.Sub(before.at)))
+			between := min(1, float64(at.Sub(before.at))/float64(after.at.Sub(before.at)))
+			cycle := before.seconds + (after.seconds-before.seconds)*between
 			lengths[line.Copy[i]] = append(lengths[line.Copy[i]], float64(samples)*line.Interval/cycle)
 		}
 		before = after
@@ -253,7 +257,8 @@ func (s Stopwatch) cycleTime(ctx context.Context, job *capture.Job) (look, error
 	var power capture.Batch
 	// A short look is sharper in time, but a noisy bench needs a full pilot.
 	for n := runTraces; ; n = align.ClockPilot {
-		began, err := s.record(ctx, job, capture.Window{Duration: s.Bench.Info.Duration(clockCycles), Range: s.Range}, 0, n, &power)
+		began, err := s.record(ctx, job, capture.Window{Duration: s.Bench.Info.Duration(clockCycles), Range: s.Range},
+			0, n, &power)
 		if err != nil {
 			return look{}, err
 		}
@@ -266,7 +271,9 @@ func (s Stopwatch) cycleTime(ctx context.Context, job *capture.Job) (look, error
 	}
 }
 
-func (s Stopwatch) record(ctx context.Context, job *capture.Job, window capture.Window, first, n int, into *capture.Batch) (began time.Time, err error) {
+func (s Stopwatch) record(
+	ctx context.Context, job *capture.Job, window capture.Window, first, n int, into *capture.Batch,
+) (began time.Time, err error) {
 	if _, err := s.Acquirer.Prepare(ctx, job, window); err != nil {
 		return began, err
 	}

@@ -28,7 +28,7 @@ type Timing struct {
 	Pulses []Pulse `json:"pulses"`
 	// Costs is empty if the bench agrees with the emulator.
 	Costs map[string]float64 `json:"costs,omitempty"`
-	// Misfit is the most by which the corrected timeline misses a pulse beyond that pulse's own deviation, in CPU cycles.
+	// Misfit is the most by which the corrected timeline misses a pulse, beyond its deviation, in CPU cycles.
 	Misfit float64 `json:"misfit"`
 }
 
@@ -62,7 +62,8 @@ func (t *Timing) String() string {
 	found := "confirmed the emulator's timing"
 	if len(t.Costs) > 0 {
 		whole := t.Pulses[1]
-		found = fmt.Sprintf("corrected the emulator's timing: the untouched call takes %.0f CPU cycles on the chip, not %d", whole.Bench, whole.Emulator)
+		found = fmt.Sprintf("corrected the emulator's timing: the untouched call takes %.0f CPU cycles on the "+
+			"chip, not %d", whole.Bench, whole.Emulator)
 	}
 	return fmt.Sprintf("Trigger pulses from %d marked copies %s.", len(t.Pulses)-2, found)
 }
@@ -212,7 +213,9 @@ func (t *Timing) fit() error {
 func (t *Timing) Corrects() bool { return t != nil && len(t.Costs) > 0 }
 
 // Timeline returns one copy's call in the bench's CPU cycles.
-func (t *Timing) Timeline(ctx context.Context, image *firmware.Image, member int, wholeCall bool) (*firmware.Timeline, error) {
+func (t *Timing) Timeline(
+	ctx context.Context, image *firmware.Image, member int, wholeCall bool,
+) (*firmware.Timeline, error) {
 	timeline, err := image.Timeline(ctx, member, wholeCall)
 	if err != nil || !t.Corrects() {
 		return timeline, err

@@ -12,8 +12,10 @@ import (
 func OnePixel(r *leakage.OnePixelResult) []Panel {
 	sample := Axis{Label: "sample"}
 	places := Panel{Title: "Where the perturbations fall", X: sample, Y: Axis{Label: "perturbations"}}
-	correlation := Panel{Title: "Correlation with the class, on held-out traces", X: sample, Y: Axis{Label: "correlation"}}
-	sizes := Panel{Title: "How large they are", X: Axis{Label: "standard deviations from the sample's mean"}, Y: Axis{Label: "perturbations"}}
+	correlation := Panel{Title: "Correlation with the class, on held-out traces", X: sample,
+		Y: Axis{Label: "correlation"}}
+	sizes := Panel{Title: "How large they are", X: Axis{Label: "standard deviations from the sample's mean"},
+		Y: Axis{Label: "perturbations"}}
 	for _, s := range r.Results {
 		first := s.Network == r.Results[0].Network
 		k := slices.IndexFunc(sizes.Histograms, func(h Histogram) bool { return h.Name == string(s.Network) })

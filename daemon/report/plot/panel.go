@@ -53,7 +53,8 @@ func (panel Panel) build(colours palette) (*gonum.Plot, []entry, error) {
 }
 
 func (panel Panel) addCurve(p *gonum.Plot, curve Curve, colours palette) (thumbs []gonum.Thumbnailer, err error) {
-	if curve.X != nil && len(curve.X) != len(curve.Y) || len(curve.Low) != len(curve.High) || curve.Low != nil && len(curve.Low) != len(curve.Y) {
+	if curve.X != nil && len(curve.X) != len(curve.Y) || len(curve.Low) != len(curve.High) ||
+		curve.Low != nil && len(curve.Low) != len(curve.Y) {
 		return nil, errors.New("a curve's slices differ in length")
 	}
 	points := func(ys []float64) (xys plotter.XYs) {
@@ -95,7 +96,8 @@ func (panel Panel) addCurve(p *gonum.Plot, curve Curve, colours palette) (thumbs
 		thumbs = append(thumbs, &thumb)
 	}
 	if curve.Dots || curve.Style == NoLine || len(xys) == 1 {
-		dots := &plotter.Scatter{XYs: xys, GlyphStyle: draw.GlyphStyle{Color: colour, Radius: 2.4, Shape: draw.CircleGlyph{}}}
+		dots := &plotter.Scatter{XYs: xys, GlyphStyle: draw.GlyphStyle{Color: colour, Radius: 2.4,
+			Shape: draw.CircleGlyph{}}}
 		if curve.Style == NoLine {
 			dots.Radius, dots.Shape = 3.5, draw.RingGlyph{}
 		}

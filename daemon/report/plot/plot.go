@@ -126,7 +126,8 @@ func (f Figure) WritePNG(w io.Writer) error {
 		p.Title.Text, p.Title.Padding = " ", vg.Length(wrap(legend, width))*lineHeight+4
 		plots[i/columns][i%columns], legends[i] = p, legend
 	}
-	tiles := draw.Tiles{Rows: rows, Cols: columns, PadTop: top, PadBottom: margin, PadLeft: margin, PadRight: 2 * margin, PadX: 2 * margin, PadY: margin}
+	tiles := draw.Tiles{Rows: rows, Cols: columns, PadTop: top, PadBottom: margin, PadLeft: margin,
+		PadRight: 2 * margin, PadX: 2 * margin, PadY: margin}
 	cells := gonum.Align(plots, tiles, canvas)
 	for i, panel := range f.Panels {
 		p, cell := plots[i/columns][i%columns], cells[i/columns][i%columns]

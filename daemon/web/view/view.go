@@ -35,8 +35,7 @@ type Assets struct {
 func NewAssets(ownStyle, ownScript string) Assets {
 	script := strings.Join(
 		[]string{`"use strict";`, domScript, chartScript, figuresScript, listingScript, explorerScript, ownScript},
-		"\n",
-	)
+		"\n")
 	return Assets{template.CSS(style + ownStyle), template.JS(script)}
 }
 

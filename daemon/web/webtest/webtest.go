@@ -28,10 +28,7 @@ func NewBrowser(t *testing.T) Browser {
 		chromedp.ExecPath(testenv.Tool(t, "chromium")),
 		chromedp.DisableGPU,
 		chromedp.WSURLReadTimeout(patience),
-		chromedp.Flag(
-			"disable-quic",
-			true,
-		),
+		chromedp.Flag("disable-quic", true),
 		chromedp.Flag("disable-component-update", true),
 		chromedp.WindowSize(1400, 1000),
 	))
