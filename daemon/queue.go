@@ -335,5 +335,8 @@ func (q *queue) summary(it *item) (*result.Summary, error) {
 	}
 	s := *latest
 	s.ID, s.State, s.Cause = e.ID, e.State, e.Cause
+	if e.Progress != nil {
+		s.BenchTime = e.Progress.BenchTime
+	}
 	return &s, nil
 }

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"encoding/json"
 	"net/http"
 	"path/filepath"
@@ -167,10 +166,7 @@ func (s *server) bench() api.Bench {
 	b := api.Bench{Version: s.Version, Kind: s.Settings.Bench.Kind, Digest: s.digest, Live: s.display.Live(),
 		Defaults: api.Defaults{Firmware: filepath.Base(c.Firmware), Cycles: c.MostCycles(), Traces: c.Traces,
 			Defence: string(c.Defence), Primitive: c.Primitive, Direction: c.Direction, MaxOverhead: c.MaxOverhead,
-			Target: cmp.Or(c.Require.MinTracesToDisclosure, result.DefaultTarget)}}
-	if c.TargetTraces != nil {
-		b.Defaults.Target = *c.TargetTraces
-	}
+			Target: c.Target()}}
 	for _, kind := range defence.Kinds() {
 		b.Defaults.Defences = append(b.Defaults.Defences, string(kind))
 	}

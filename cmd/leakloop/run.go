@@ -34,7 +34,7 @@ func runCommand(c *console) *cobra.Command {
 	listen := flags.String("listen", "",
 		"serve Prometheus metrics at this `address` meanwhile, such as 127.0.0.1:17825")
 	dryRun := flags.Bool("dry-run", false,
-		"print the time, disk, memory and erases that the campaign may take, and do nothing")
+		"print the time, disk, memory and flash erases that the campaign may take, and do nothing")
 	cmd.MarkFlagsOneRequired("out", "dry-run")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		job := daemon.Job{
@@ -102,7 +102,7 @@ func estimate(ctx context.Context, c *console, job daemon.Job) error {
 func printEstimate(w io.Writer, e *campaign.Estimate) {
 	fmt.Fprintln(w, "At most, if every cycle runs and every defended build is as long as it may be:")
 	fmt.Fprintf(w, "  traces  %d\n", e.Traces)
-	fmt.Fprintf(w, "  time    %v of flashing and capture on real instruments, and then the attackers'\n",
+	fmt.Fprintf(w, "  time    %v of flashing and capture on real instruments, and the analysis on top\n",
 		time.Duration(e.BenchSeconds)*time.Second)
 	fmt.Fprintf(w, "  disk    %.2f GB, of %.2f GB free\n", float64(e.DiskBytes)/1e9, float64(e.FreeBytes)/1e9)
 	fmt.Fprintf(w, "  memory  %.2f GB, of %.2f GB available\n", float64(e.MemoryBytes)/1e9,

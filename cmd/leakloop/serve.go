@@ -19,9 +19,9 @@ type address struct {
 func serveCommand(c *console) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve [FILE.yaml]",
-		Short: "Own a bench and work a queue of campaigns, with an API, a live page and metrics",
-		Long: "Own a bench and work a queue of campaigns, with an API, a live page and metrics.\nFILE " +
-			"sets the bench, and the defaults of every campaign.",
+		Short: "Run the daemon: a queue of campaigns on one bench, with an API, a live page and metrics",
+		Long: "Run the daemon: a queue of campaigns on one bench, with an API, a live page and metrics.\n" +
+			"FILE sets the bench, and the defaults of every campaign.",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeSettingsFile,
 	}

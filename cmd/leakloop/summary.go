@@ -93,7 +93,7 @@ func printLeaks(w io.Writer, leaks []result.Leak) {
 	if len(leaks) == 0 {
 		return
 	}
-	fmt.Fprintf(w, "\nInstructions of the untouched firmware that leak the key: %d. The leakiest:\n", len(leaks))
+	fmt.Fprintf(w, "\nInstructions of the untouched firmware that leak the key: %d. The strongest:\n", len(leaks))
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, leak := range leaks[:min(shown, len(leaks))] {
 		var strength []string

@@ -157,7 +157,7 @@ func (c *Campaign) confirm(ctx context.Context, index int, chosen build) (*resul
 		tally.Add(m.Tally)
 	}
 
-	cycles, target := c.summary.Cycles, c.Settings.target()
+	cycles, target := c.summary.Cycles, c.Settings.Target()
 	before := evidence(baseline).With(cycles, untouched.Image.SHA256)
 	after := evidence(defended).With(cycles, chosen.Image.SHA256)
 	after.Clipped = after.Clipped || before.Clipped
@@ -180,7 +180,7 @@ func (c *Campaign) verdictTask(name string, index int, b build) task {
 	t.search = measure.Search{}
 	t.panel.Named, t.panel.Thorough = slices.Concat(t.panel.Named, s.Verdict.Attackers), true
 	if s.Verdict.Traces == nil {
-		t.Counts.Attack = max(t.Counts.Attack, enoughTraces(&c.summary.Cycles[index], s.target()))
+		t.Counts.Attack = max(t.Counts.Attack, enoughTraces(&c.summary.Cycles[index], s.Target()))
 	}
 	return t
 }

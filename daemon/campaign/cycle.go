@@ -77,7 +77,7 @@ func (c *Campaign) record(index int, b build, m *measure.Measurement) error {
 	cycle.FirmwareSHA256, cycle.Pool, cycle.FlashBytes = b.Image.SHA256, b.Image.Pool, b.Image.Bytes()
 	cycle.CPUCycles, cycle.Overhead = b.CPUCycles(), c.Firmware.overhead(b)
 	before := c.summary.Cycles
-	cycle.Finding = verdict.Judge(evidence(m).With(before, b.Image.SHA256), c.Settings.target())
+	cycle.Finding = verdict.Judge(evidence(m).With(before, b.Image.SHA256), c.Settings.Target())
 	if index > 0 {
 		cycle.Gain = verdict.Gain(verdict.Evidence{Attacks: before[0].Attacks}, evidence(m), false,
 			c.seed().Derive("gain", index))
@@ -167,7 +167,7 @@ func (c *Campaign) replay(ctx context.Context) error {
 	m := c.measurement(captures)
 	c.summary.Cause = "a recording cannot be rebuilt or profiled, so it has one cycle and no verdict"
 	cycle := newCycle(0, defence.Plan{Kind: defence.None, Description: "as recorded"}, m)
-	cycle.Finding = verdict.Judge(evidence(m), s.target())
+	cycle.Finding = verdict.Judge(evidence(m), s.Target())
 	c.summary.Setup.Primitive, c.summary.Setup.Decrypts = c.station.Primitive.Name(), c.station.Primitive.Decrypts()
 	return c.store(cycle, &m.Detail)
 }

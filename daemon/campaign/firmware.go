@@ -49,7 +49,7 @@ func LoadFirmware(
 	report := f.untouched.Report
 	f.defence, err = defence.Open(ctx, s.Defence, defence.Options{
 		Cipher: f.cipher, Primitive: target.Primitive, Randomized: report.Randomized,
-		Target: s.target(), Shares: or(s.Shares, 0), EveryCycle: s.Cycles != nil,
+		Target: s.Target(), Shares: or(s.Shares, 0), EveryCycle: s.Cycles != nil,
 		Pool: s.Pool, RebuildEvery: s.RebuildEvery, Frozen: s.Freeze,
 		MaxOverhead: or(s.MaxOverhead, 0), ReferenceCycles: report.CPUCycles, MaxBytes: s.MaxFlashBytes,
 		Tests: s.tests(), Attackers: s.Attackers,

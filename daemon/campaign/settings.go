@@ -143,7 +143,7 @@ func (s Settings) Validate() error {
 		under("build", s.Build.Validate()),
 		oneOf("direction", []string{encrypt, decrypt}, s.Direction),
 		s.validatePrimitive(),
-		within("target_traces", s.target(), 1, maxTraces),
+		within("target_traces", s.Target(), 1, maxTraces),
 		within("ttest_order", s.TTestOrder, 2, 4),
 		within("cycles", s.MostCycles(), 1, maxCycles),
 		within("traces", s.Traces, measure.MinTraces, maxTraces),
@@ -234,8 +234,8 @@ func oneOf[T ~string](key string, valid []T, values ...T) error {
 	return need(key, !unknown, "must be one of "+strings.Join(words, ", "))
 }
 
-// target returns the traces that the best attacker should need.
-func (s *Settings) target() int {
+// Target returns the traces that the best attacker should need.
+func (s *Settings) Target() int {
 	return or(s.TargetTraces, cmp.Or(s.Require.MinTracesToDisclosure, result.DefaultTarget))
 }
 

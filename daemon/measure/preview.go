@@ -77,7 +77,7 @@ func (p *preview) add(stored *capture.Batch) {
 	}
 	// Scoring all guesses costs as much as thousands of traces, so it waits for four times as many.
 	if len(p.ranks) == 0 || n >= 4*p.ranks[len(p.ranks)-1].Traces {
-		point := attack.CorrelationScores(p.cpa.Read(), n).Point(EveryPosition(), aes.Block(c.station.Key), n)
+		point := p.cpa.Read().Scores().Point(EveryPosition(), aes.Block(c.station.Key), n)
 		p.ranks = append(slices.Clip(p.ranks), point)
 		c.show(func(image *result.Image) { image.Ranks = p.ranks })
 		c.showKeyBits(attack.CPA, point.KeyBits)

@@ -69,12 +69,13 @@ func reasons(list []result.Reason, v *result.Verdict) string {
 }
 
 func nextStep(s *result.Summary) string {
+	const control = "This build is a control with frozen randomness. Do not ship it."
 	v := s.Verdict
 	switch cost := s.TargetCost; {
 	case v.Outcome == result.Withstood && v.Cycle == 0:
 		return "Nothing needs changing for this target." + onABoard(s)
 	case v.Outcome == result.Withstood && s.Setup.Frozen:
-		return "This build is a control with frozen randomness. Do not ship it."
+		return control
 	case v.Outcome == result.Withstood:
 		return "Link hardened/ into the product, give it a true leakloop_random, and assess the " +
 			"finished image." + onABoard(s)
@@ -85,7 +86,7 @@ func nextStep(s *result.Summary) string {
 	case v.Outcome == result.Inconclusive:
 		return explain(v.Reasons[0], v).remedy
 	case s.Setup.Frozen:
-		return "This build is a control with frozen randomness. Do not ship it."
+		return control
 	case len(s.Cycles[v.Cycle].Unmarked) > 0:
 		steps := strings.Join(s.Cycles[v.Cycle].Unmarked, " or ")
 		return "Do not ship it. No loop is marked for " + steps + ", which runs in the open: mark it, or mask."
