@@ -5,18 +5,19 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/drivers"
+	"github.com/leakloop/leakloop/drivers/picoscope/picotest"
 	"github.com/leakloop/leakloop/drivers/sim"
 	"github.com/leakloop/leakloop/firmware"
 	"github.com/leakloop/leakloop/firmware/chip"
 	"github.com/leakloop/leakloop/firmware/cortexm"
 	"github.com/leakloop/leakloop/firmware/mask"
-	"github.com/leakloop/leakloop/firmware/rewrite"
 	"github.com/leakloop/leakloop/internal/testenv"
 )
 
@@ -64,25 +65,40 @@ def rate(hook, calls):
         uc.emu_start(int(sys.argv[3]) | 1, 0x0803FFF0)
     return len(power) / (time.process_time() - start)
 rate(learn, 1)
-calls = 200000 // len(power) + 1
+calls = 500000 // len(power) + 1
 print(rate(count, calls), rate(registers, calls))
 `
 
 // BenchmarkEmulator captures whole calls of a three-share AES and of the plain one from the simulated bench,
 // through the drivers and with filter, noise and ADC. Only the instructions inside the window count.
-// The peer runs the same image on one core; x-peer is by the wall clock, and x-peer-per-core by CPU time.
+// Our side is timed by the wall clock, on every core and on one. The peer runs the same image on one.
 func BenchmarkEmulator(b *testing.B) {
-	for _, c := range []struct{ cipher, preset string }{
-		{"masked", sim.Default}, {"masked", sim.Harsh}, {"masked", sim.Paper}, {"aes", sim.Default},
-	} {
-		b.Run(c.cipher+"/"+c.preset, func(b *testing.B) {
-			settings := drivers.Defaults()
-			settings.Sim.Preset = c.preset
-			image := emulatorImage(b, c.cipher, settings)
-			busOnly, peer := unicornRates(b, image)
-			simulatedCapture(b, settings, image, busOnly, peer)
-		})
+	files, err := mask.Generate(mask.Options{Shares: 3, KeyBytes: 16, Seed: 1})
+	emulatorCheck(b, err)
+	masked := b.TempDir()
+	for _, f := range files {
+		emulatorCheck(b, os.WriteFile(filepath.Join(masked, f.Name), f.Data, 0o600))
 	}
+	cores := runtime.GOMAXPROCS(0)
+	t := newTable("Firmware", "Preset", "CPU cycles a call", fmt.Sprintf("Nanoseconds a CPU cycle, %d cores", cores),
+		"Ratio", "Nanoseconds, one core", "Ratio", "Ratio to the data bus alone, one core")
+	for _, c := range []struct{ name, source, preset string }{
+		{"three shares", masked, sim.Default}, {"three shares", masked, sim.Paper},
+		{"three shares", masked, sim.Harsh}, {"`aes`", "aes", sim.Default},
+	} {
+		settings := drivers.Defaults()
+		settings.Sim.Preset = c.preset
+		image := picotest.Build(b, settings.BuildTarget(), c.source)
+		timeline, err := image.Timeline(b.Context(), 0, true)
+		emulatorCheck(b, err)
+		busOnly, peer := unicornRates(b, image)
+		all := secondsPerTrace(b, cores, settings, image, timeline.Window)
+		one := secondsPerTrace(b, 1, settings, image, timeline.Window)
+		instructions, cycles := float64(len(timeline.Steps)), float64(timeline.Window)
+		t.row("%s | `%s` | %d | %.1f | %.0f | %.1f | %.0f | %.0f", c.name, c.preset, timeline.Window,
+			1e9*all/cycles, instructions/all/peer, 1e9*one/cycles, instructions/one/peer, instructions/one/busOnly)
+	}
+	t.print(b, "Simulated capture, against Unicorn with Python hooks")
 }
 
 func emulatorCheck(b *testing.B, err error) {
@@ -92,30 +108,10 @@ func emulatorCheck(b *testing.B, err error) {
 	}
 }
 
-func emulatorImage(b *testing.B, name string, settings drivers.Settings) *firmware.Image {
-	if name == "masked" {
-		files, err := mask.Generate(mask.Options{Shares: 3, KeyBytes: 16, Seed: 1})
-		emulatorCheck(b, err)
-		name = b.TempDir()
-		for _, f := range files {
-			emulatorCheck(b, os.WriteFile(filepath.Join(name, f.Name), f.Data, 0o600))
-		}
-	}
-	tools, err := firmware.NewToolchain(b.Context(), settings.Toolchain, firmware.Target{Board: settings.Board()})
-	emulatorCheck(b, err)
-	source, err := firmware.LoadSource(name)
-	emulatorCheck(b, err)
-	cipher, err := tools.Compile(b.Context(), source)
-	emulatorCheck(b, err)
-	image, err := cipher.Link(b.Context(), rewrite.Plan{})
-	emulatorCheck(b, err)
-	return image
-}
-
-func simulatedCapture(b *testing.B, settings drivers.Settings, image *firmware.Image, busOnly, peer float64) {
+// secondsPerTrace times 200 million CPU cycles of windows on a new bench.
+func secondsPerTrace(b *testing.B, cores int, settings drivers.Settings, image *firmware.Image, window int) float64 {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
 	ctx, log := b.Context(), slog.New(slog.DiscardHandler)
-	timeline, err := image.Timeline(ctx, 0, true)
-	emulatorCheck(b, err)
 	bench, err := drivers.Open(ctx, settings, drivers.Options{Seed: 1, Logger: log})
 	emulatorCheck(b, err)
 	defer bench.Close()
@@ -123,27 +119,17 @@ func simulatedCapture(b *testing.B, settings drivers.Settings, image *firmware.I
 	emulatorCheck(b, err)
 
 	acquirer, job := capture.NewAcquirer(bench, log), capture.Job{Seed: 2, Pool: image.Pool, WholeCall: true}
-	_, err = acquirer.Prepare(ctx, &job, capture.Window{Duration: bench.Info.Duration(timeline.Window), Range: 0.2})
+	_, err = acquirer.Prepare(ctx, &job, capture.Window{Duration: bench.Info.Duration(window), Range: 0.2})
 	emulatorCheck(b, err)
 	const batches = 100
-	size := 2e6 / timeline.Window
+	size := 2e6 / window
 	var batch capture.Batch
-	b.ResetTimer()
-	started, used := time.Now(), cpuTime()
-	for i := range b.N * batches {
+	started := time.Now()
+	for i := range batches {
 		_, err := acquirer.Acquire(ctx, &job, i*size, size, &batch)
 		emulatorCheck(b, err)
 	}
-	wall, cpu := time.Since(started).Seconds(), (cpuTime() - used).Seconds()
-	traces := float64(b.N * batches * size)
-	instructions := traces * float64(len(timeline.Steps))
-	b.ReportMetric(float64(timeline.Window), "cycles")
-	b.ReportMetric(traces/wall, "traces/s")
-	b.ReportMetric(cpu*1e9/traces/float64(timeline.Window), "CPU-ns/cycle")
-	b.ReportMetric(peer/1e6, "peer-Minstr/s")
-	b.ReportMetric(instructions/wall/peer, "x-peer")
-	b.ReportMetric(instructions/cpu/peer, "x-peer-per-core")
-	b.ReportMetric(instructions/cpu/busOnly, "x-bus-only-peer-per-core")
+	return time.Since(started).Seconds() / float64(batches*size)
 }
 
 func cpuTime() time.Duration {
@@ -154,25 +140,17 @@ func cpuTime() time.Duration {
 
 func unicornRates(b *testing.B, image *firmware.Image) (busOnly, withRegisters float64) {
 	core := cortexm.New(cortexm.Config{ExternalHz: firmware.CW308.CPUHz()})
-	if err := core.Load(image.Program); err != nil {
-		b.Fatal(err)
-	}
-	if err := core.Run(1e6); err != nil {
-		b.Fatal(err)
-	}
+	emulatorCheck(b, core.Load(image.Program))
+	emulatorCheck(b, core.Run(1e6))
 	setKey, _ := image.Symbol("cipher_set_key")
 	_, err := core.Call(setKey, 1e6, 0x20006000)
 	emulatorCheck(b, err)
 	booted, _ := core.Read(chip.SRAMAddress, core.Model().SRAMBytes)
 	code, sram := filepath.Join(b.TempDir(), "code"), filepath.Join(b.TempDir(), "sram")
-	for path, data := range map[string][]byte{code: image.Program.Bytes, sram: booted} {
-		if err := os.WriteFile(path, data, 0o600); err != nil {
-			b.Fatal(err)
-		}
-	}
+	emulatorCheck(b, os.WriteFile(code, image.Program.Bytes, 0o600))
+	emulatorCheck(b, os.WriteFile(sram, booted, 0o600))
 	function, _ := image.Symbol("cipher_encrypt")
-	if _, err := fmt.Sscan(testenv.Python(b, unicornWithHooks, code, sram, fmt.Sprint(function)), &busOnly, &withRegisters); err != nil {
-		b.Fatal(err)
-	}
+	_, err = fmt.Sscan(testenv.Python(b, unicornWithHooks, code, sram, fmt.Sprint(function)), &busOnly, &withRegisters)
+	emulatorCheck(b, err)
 	return busOnly, withRegisters
 }
