@@ -67,7 +67,7 @@ func (w *witness) mislabelled(b *capture.Batch) (n int) {
 
 func TestNoFaultMislabelsATrace(t *testing.T) {
 	ours := picotest.AES(t, firmware.Target{Board: firmware.CW308})
-	stock, err := firmware.LoadImage(picotest.Stock(t))
+	stock, err := firmware.LoadImage(picotest.Stock(t), firmware.Target{})
 	check(t, err)
 	batches := sim.Faults{
 		MissedTrigger: 0.025, SpuriousTrigger: 0.025, TargetReset: 0.02,

@@ -112,7 +112,6 @@ func openSim(_ context.Context, a *assembly) {
 	}
 	a.Flash.Records = "" // the chip ends with the process
 	a.bench.Info, a.bench.Clock, a.bench.Scope = b.Info(), b, b.Scope
-	a.bench.Info.Simulated = true
 	a.drive(b.Port, b)
 	for _, name := range []string{"library", "usb", "port"} {
 		a.found(finding.Skip(name, "the bench is simulated"))

@@ -88,7 +88,7 @@ func (im *Image) activity(ctx context.Context, job *capture.Job) (sums []cycleAc
 		if err != nil {
 			return nil, err
 		}
-		cycles := call.Cycles[:min(call.Window, len(call.Cycles))]
+		cycles := call.Pulse()
 		sums = append(sums, make([]cycleActivity, max(0, len(cycles)-len(sums)))...)
 		var tracker cortexm.Tracker
 		for t := range cycles {

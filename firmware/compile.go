@@ -64,6 +64,19 @@ func (t *Toolchain) Compile(ctx context.Context, source *Source) (*Cipher, error
 	return c, nil
 }
 
+// Untouched builds a built-in cipher, or the sources in a folder, as they are.
+func (t *Toolchain) Untouched(ctx context.Context, name string) (*Image, error) {
+	source, err := LoadSource(name)
+	if err != nil {
+		return nil, err
+	}
+	cipher, err := t.Compile(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.Link(ctx, rewrite.Plan{})
+}
+
 // Flags returns the flags that shape the code of the file with the cipher's entry, for the record.
 func (c *Cipher) Flags() []string {
 	units := c.Source.allUnits()

@@ -37,7 +37,7 @@ func (im *Image) follow(
 	ctx context.Context, s *emulate.Session, job *capture.Job, from int,
 ) ([]cortexm.Cycle, int, error) {
 	call, err := im.checkCall(ctx, s, job, fixedCall(job, 0, from), emulate.MaxRecordedCycles)
-	return call.Cycles[:min(len(call.Cycles), call.Window)], call.Window, err
+	return call.Pulse(), call.Window, err
 }
 
 // ownRandomness runs one call three times. It returns the last record, and whether the one before was another.

@@ -39,7 +39,7 @@ type Finished struct {
 // image is Emulated, and its sites are the instructions that ran in the window; otherwise its Obstacle says why not.
 // If the target's primitive is a Custom without a reference, the image becomes that, and must be Emulated.
 func OpenImage(ctx context.Context, f Finished) (*Image, error) {
-	im, err := loadImage(f.Path, f.Target.withDefaults())
+	im, err := LoadImage(f.Path, f.Target)
 	if err != nil {
 		return nil, err
 	}

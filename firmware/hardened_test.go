@@ -59,7 +59,7 @@ func runProduct(t *testing.T, dir string, cipher ...string) {
 	if out, err := exec.Command("arm-none-eabi-gcc", args...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	image := must(LoadImage(program))(t)
+	image := must(LoadImage(program, Target{}))(t)
 	symbols := must(must(elf.NewFile(bytes.NewReader(image.ELF)))(t).Symbols())(t)
 	address := func(name string) uint32 {
 		return uint32(symbols[slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == name })].Value)

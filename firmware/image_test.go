@@ -28,7 +28,7 @@ func TestImageFormatsAgreeWithObjcopy(t *testing.T) {
 	must(exec.Command("arm-none-eabi-objcopy", "-O", "binary", "--gap-fill=0xff", "a.elf", "a.BIN").Output())(t)
 	text := must(os.ReadFile("a.hex"))(t)
 	for _, name := range []string{"a.elf", "a.hex", "a.BIN", save("b.hex", append([]byte("\ufeff"), bytes.ToLower(text)...))} {
-		if got := must(LoadImage(name))(t); got.Program.Address != image.Program.Address || !bytes.Equal(got.Program.Bytes, image.Program.Bytes) || got.Pool != 0 {
+		if got := must(LoadImage(name, Target{}))(t); got.Program.Address != image.Program.Address || !bytes.Equal(got.Program.Bytes, image.Program.Bytes) || got.Pool != 0 {
 			t.Errorf("%s differs", name)
 		}
 	}
@@ -42,7 +42,7 @@ func TestImageFormatsAgreeWithObjcopy(t *testing.T) {
 		save("elf.bin", image.ELF): "vector table",
 		save("empty.bin", nil):     "empty",
 	} {
-		if _, err := LoadImage(name); !errors.Is(err, errs.ErrInput) || !strings.Contains(err.Error(), want) {
+		if _, err := LoadImage(name, Target{}); !errors.Is(err, errs.ErrInput) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", filepath.Base(name), err, want)
 		}
 	}

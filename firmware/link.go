@@ -60,18 +60,13 @@ func (c *Cipher) leastCopyBytes() int {
 // room is the most that Image.Bytes can be on the target.
 func (c *Cipher) room() int { return c.toolchain.target.Chip.Room(c.toolchain.target.SRAM) }
 
-func (c *Cipher) link(ctx context.Context, plan rewrite.Plan) (*Image, error) {
-	if len(plan.Hidden) == 0 {
-		return c.linkFrom(ctx, c.Assembly, plan)
+func (c *Cipher) link(ctx context.Context, plan rewrite.Plan) (_ *Image, err error) {
+	assembly := c.Assembly
+	if len(plan.Hidden) > 0 {
+		if assembly, err = c.Hiding(ctx); err != nil {
+			return nil, err
+		}
 	}
-	assembly, err := c.Hiding(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return c.linkFrom(ctx, assembly, plan)
-}
-
-func (c *Cipher) linkFrom(ctx context.Context, assembly *rewrite.Assembly, plan rewrite.Plan) (*Image, error) {
 	out, err := assembly.Apply(plan)
 	if err != nil {
 		return nil, err

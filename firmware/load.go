@@ -28,11 +28,9 @@ func IsImage(name string) bool {
 }
 
 // LoadImage reads an .elf, an Intel .hex or a .bin, and no more; OpenImage also runs it. A .bin goes
-// to the start of flash or, if its code is in SRAM, to where the default chip takes such an image.
-func LoadImage(path string) (*Image, error) { return loadImage(path, Target{}.withDefaults()) }
-
-func loadImage(path string, target Target) (*Image, error) {
-	image, err := readImage(path, target)
+// to the start of flash or, if its code is in SRAM, to where the target's chip takes such an image.
+func LoadImage(path string, target Target) (*Image, error) {
+	image, err := readImage(path, target.withDefaults())
 	if err != nil {
 		var pathErr *os.PathError
 		if errors.As(err, &pathErr) {

@@ -13,7 +13,6 @@ import (
 	"github.com/leakloop/leakloop/drivers/finding"
 	"github.com/leakloop/leakloop/drivers/serialport"
 	"github.com/leakloop/leakloop/firmware"
-	"github.com/leakloop/leakloop/firmware/rewrite"
 )
 
 // Status is how a check went.
@@ -149,15 +148,7 @@ func (d *Doctor) toolchain(ctx context.Context) {
 }
 
 func testFirmware(ctx context.Context, toolchain *firmware.Toolchain) (*firmware.Image, error) {
-	source, err := firmware.LoadSource("aes")
-	if err != nil {
-		return nil, err
-	}
-	cipher, err := toolchain.Compile(ctx, source)
-	if err != nil {
-		return nil, err
-	}
-	image, err := cipher.Link(ctx, rewrite.Plan{})
+	image, err := toolchain.Untouched(ctx, "aes")
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func examine(t *testing.T, d Doctor, want, says string) {
 
 func TestDoctorLeavesTheBoardAsItWas(t *testing.T) {
 	rig := picotest.New(t, sim.Defaults())
-	stock, err := firmware.LoadImage(picotest.Stock(t))
+	stock, err := firmware.LoadImage(picotest.Stock(t), firmware.Target{})
 	check(t, err)
 	check(t, rig.Sim.Chip().Write(stock.Program.Address, stock.Program.Bytes))
 	examine(t, Doctor{Settings: rig.Settings, Builds: true}, "oooooooo", "clock at 7.373 MHz")

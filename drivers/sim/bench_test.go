@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/drivers/picoscope/picotest"
 	"github.com/leakloop/leakloop/drivers/sim"
 	"github.com/leakloop/leakloop/firmware"
 	"github.com/leakloop/leakloop/firmware/chip"
@@ -20,7 +21,7 @@ import (
 
 // TestBench shares one image among the tests that need our firmware.
 func TestBench(t *testing.T) {
-	image := build(t, firmware.Target{Board: firmware.CW308})
+	image := picotest.AES(t, firmware.Target{Board: firmware.CW308})
 	for name, test := range map[string]func(*testing.T, *firmware.Image){
 		"one seed gives one result": testSeeds, "time": testTime, "trigger count": testTriggerCount,
 		"truth": testTruth, "trigger line": testTriggerLine, "ADC": testADC, "data power off": testDataPowerOff,
@@ -234,7 +235,7 @@ func TestRunawayFirmwareIsReported(t *testing.T) {
 func TestFirmwareRunsFromSRAMOnThePaperBench(t *testing.T) {
 	s := sim.Defaults()
 	s.Preset = sim.Paper
-	r := newRig(t, s, 1, build(t, firmware.Target{Board: firmware.Paper, SRAM: true}))
+	r := newRig(t, s, 1, picotest.AES(t, firmware.Target{Board: firmware.Paper, SRAM: true}))
 	batch, rejected := r.acquire(t, 0, 10)
 	if rejected.Total() != 0 || math.Abs(batch.SamplesPerCycle-3.90625) > 1e-9 || r.Info().Locked {
 		t.Errorf("%v samples per cycle, %+v rejected, %+v", batch.SamplesPerCycle, rejected, r.Info())
@@ -248,7 +249,7 @@ func TestOurFirmwareRunsOnAnF4(t *testing.T) {
 		if target.Board == firmware.Paper {
 			s.Preset = sim.Paper
 		}
-		r := newRig(t, s, 1, build(t, target))
+		r := newRig(t, s, 1, picotest.AES(t, target))
 		_, rejected := r.acquire(t, 0, 10)
 		if rejected.Total() != 0 || r.Chip().Hz() != target.Board.CPUHz() || !strings.Contains(r.Info().Target, "STM32F405") {
 			t.Errorf("%s: %+v rejected at %v Hz on a %s", target.Board, rejected, r.Chip().Hz(), r.Info().Target)

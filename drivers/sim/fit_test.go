@@ -17,6 +17,7 @@ import (
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 	"github.com/leakloop/leakloop/capture/tracefile"
 	"github.com/leakloop/leakloop/daemon/report/plot"
+	"github.com/leakloop/leakloop/drivers/picoscope/picotest"
 	"github.com/leakloop/leakloop/drivers/sim"
 	"github.com/leakloop/leakloop/drivers/sim/analog"
 	"github.com/leakloop/leakloop/firmware"
@@ -77,7 +78,7 @@ func (l looks) String() string {
 func disclosed(b *capture.Batch, key aes.Block) bool {
 	cpa := stats.NewCPA(b.Layout, stats.CPAOptions{Target: stats.Target{Model: stats.Weight}})
 	cpa.Add(b)
-	return cpa.Scores().Key() == key
+	return cpa.Peaks().Scores().Best() == key
 }
 
 // tracesNeeded returns the count from which CPA has all 16 bytes right, and keeps them for ten more traces.
@@ -134,7 +135,7 @@ func TestFitFigures(t *testing.T) {
 	usual, noisy, paper := sim.Defaults(), sim.Defaults(), sim.Defaults()
 	noisy.Noise, paper.Preset = 6.7, sim.Paper
 	for _, s := range []sim.Settings{usual, noisy, paper} {
-		r := newRig(t, s, 1, build(t, firmware.Target{Board: firmware.Board(s.Board())}))
+		r := newRig(t, s, 1, picotest.AES(t, firmware.Target{Board: firmware.Board(s.Board())}))
 		batch, _ := r.acquire(t, 0, 5000)
 		stepsPerCode := batch.VoltsPerCode / analog.VoltsPerStep
 		t.Logf("%s, noise %v: %v", s.Preset, s.Noise, measure(batch, aes.Block(r.job.Key), stepsPerCode))

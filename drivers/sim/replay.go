@@ -1,11 +1,11 @@
 package sim
 
 import (
-	"runtime"
 	"sync"
 
 	"github.com/leakloop/leakloop/drivers/sim/analog"
 	"github.com/leakloop/leakloop/firmware/cortexm"
+	"github.com/leakloop/leakloop/internal/parallel"
 )
 
 // shortestReplay is the number of CPU cycles that pays for a copy of the chip and for waking a core.
@@ -30,7 +30,7 @@ type replayer struct {
 
 func newReplays(model analog.Model) replays {
 	// Each other core has one at work and one waiting.
-	r := replays{model: model, idle: make(chan *replayer, 2*(runtime.GOMAXPROCS(0)-1)), running: new(sync.WaitGroup)}
+	r := replays{model: model, idle: make(chan *replayer, 2*(parallel.Workers()-1)), running: new(sync.WaitGroup)}
 	for range cap(r.idle) {
 		r.idle <- nil
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/leakloop/leakloop/drivers/simpleserial"
 	"github.com/leakloop/leakloop/drivers/stm32boot"
 	"github.com/leakloop/leakloop/firmware"
-	"github.com/leakloop/leakloop/firmware/rewrite"
 )
 
 func must[T any](value T, err error) func(testing.TB) T {
@@ -26,15 +25,6 @@ func check(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-func build(t testing.TB, target firmware.Target) *firmware.Image { return buildFrom(t, "aes", target) }
-
-func buildFrom(t testing.TB, source string, target firmware.Target) *firmware.Image {
-	t.Helper()
-	tools := must(firmware.NewToolchain(t.Context(), firmware.Defaults(), target))(t)
-	cipher := must(tools.Compile(t.Context(), must(firmware.LoadSource(source))(t)))(t)
-	return must(cipher.Link(t.Context(), rewrite.Plan{}))(t)
 }
 
 // rig is a simulated bench worked by the real drivers, with an image loaded.

@@ -5,15 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/drivers/sim/analog"
 	"github.com/leakloop/leakloop/firmware/cortexm"
 	"github.com/leakloop/leakloop/internal/errs"
+	"github.com/leakloop/leakloop/internal/parallel"
 )
 
 const (
@@ -210,20 +209,10 @@ func (s *Scope) download(ctx context.Context, into *capture.Batch) error {
 			n, into.Samples, len(s.segments), s.samples)
 	}
 	// Each segment has its own seed, so it does not matter which goroutine takes it.
-	const samplesPerWorker = 1 << 16
-	workers := min(runtime.GOMAXPROCS(0), 1+n*s.samples/samplesPerWorker)
-	for len(s.digitizers) < workers {
+	for len(s.digitizers) < parallel.Workers() {
 		s.digitizers = append(s.digitizers, analog.NewDigitizer())
 	}
-	var group sync.WaitGroup
-	for w := range workers {
-		group.Go(func() {
-			for i := n * w / workers; i < n*(w+1)/workers; i++ {
-				s.digitize(s.digitizers[w], i, into)
-			}
-		})
-	}
-	group.Wait()
+	parallel.For(n, func(worker, i int) { s.digitize(s.digitizers[worker], i, into) })
 	s.fetched = s.edges(n)
 	for i := 0; s.observer != nil && i < n; i++ {
 		truth := s.segments[i].Truth

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/drivers/picoscope/picotest"
 	"github.com/leakloop/leakloop/drivers/sim"
 	"github.com/leakloop/leakloop/firmware"
 	"github.com/leakloop/leakloop/firmware/mask"
@@ -61,7 +62,7 @@ func TestMaskedCodeGivesTheSameTracesEveryWay(t *testing.T) {
 	for _, f := range must(mask.Generate(mask.Options{Shares: 2, KeyBytes: 16, Seed: 1}))(t) {
 		check(t, os.WriteFile(filepath.Join(dir, f.Name), f.Data, 0o600))
 	}
-	image := buildFrom(t, dir, firmware.Target{Board: firmware.CW308})
+	image := picotest.Build(t, firmware.Target{Board: firmware.CW308}, dir)
 	for _, pool := range []int{image.Pool, 0} { // without one, the host speaks in the window
 		traces := func(cores int, observer func(int, sim.Truth)) []int16 {
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))

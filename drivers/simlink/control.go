@@ -53,8 +53,6 @@ type session struct {
 	fetched bool
 }
 
-func (l *Link) obey(ctx context.Context, conn net.Conn) { Obey(ctx, l.bench, conn) }
-
 // Obey serves one client of a control socket, and closes its connection.
 func Obey(ctx context.Context, bench *sim.Bench, conn net.Conn) {
 	defer conn.Close()

@@ -83,7 +83,7 @@ func (l *Link) Serve(ctx context.Context) error {
 				return err
 			}
 			group.Go(func() error {
-				l.obey(ctx, conn)
+				Obey(ctx, l.bench, conn)
 				return nil
 			})
 		}

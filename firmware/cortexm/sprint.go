@@ -42,6 +42,14 @@ func (c *Cycle) begin(in *inst, a, b, shifted, before, after uint32) {
 	c.Address, c.Data, c.Word, c.Replaced = 0, 0, 0, 0
 }
 
+func (c *Cycle) beginTransfer(in *inst, a, b, address, updated uint32) {
+	c.begin(in, a, b, 0, 0, 0)
+	c.Address = address
+	if in.mode&writeBack != 0 {
+		c.Old, c.New = a, updated
+	}
+}
+
 // follow starts the record of a later cycle of an instruction.
 func (c *Cycle) follow(in *inst, kind Kind, driven Paths) {
 	*c = Cycle{}
@@ -83,11 +91,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			result = a&operand&uint32(in.ands) ^ (a^operand)&uint32(in.eors)
 			goto computed
 		case form == formLoad:
-			updated := a + b<<(in.amount&3)
-			address := updated
-			if in.is(postIndex) {
-				address = a
-			}
+			address, updated := in.addresses(a, b)
 			var word uint32
 			if offset := uint(address&^3 - chip.SRAMAddress); offset+4 <= uint(len(c.sram)) {
 				word = binary.LittleEndian.Uint32(c.sram[offset : offset+4])
@@ -101,14 +105,10 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			}
 			result = word >> (address % 4 * 8) & in.mask
 			if record {
-				log.at(n).begin(in, a, b, 0, 0, 0)
-				log.at(n).Address = address
+				log.at(n).beginTransfer(in, a, b, address, updated)
 			}
 			if in.is(writeBack) {
 				c.r[in.rn] = updated
-				if record {
-					log.at(n).Old, log.at(n).New = a, updated
-				}
 			}
 			if !in.is(pipelined) {
 				n++
@@ -124,11 +124,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			goto fetch
 
 		case form == formStore:
-			updated := a + b<<(in.amount&3)
-			address := updated
-			if in.is(postIndex) {
-				address = a
-			}
+			address, updated := in.addresses(a, b)
 			if !c.plainSRAM(address&^3, 4) || address%4+uint32(in.size) > 4 {
 				goto leave
 			}
@@ -137,14 +133,10 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			word := replaced&^(in.mask<<(address%4*8)) | data&in.mask<<(address%4*8)
 			binary.LittleEndian.PutUint32(c.sram[offset:offset+4], word)
 			if record {
-				log.at(n).begin(in, a, b, 0, 0, 0)
-				log.at(n).Address = address
+				log.at(n).beginTransfer(in, a, b, address, updated)
 			}
 			if in.is(writeBack) {
 				c.r[in.rn] = updated
-				if record {
-					log.at(n).Old, log.at(n).New = a, updated
-				}
 			}
 			if in.head.Kind == Address {
 				n++
@@ -157,7 +149,6 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 			}
 			n++
 			goto fetch
-
 		}
 
 		switch form {
@@ -246,10 +237,7 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 				updated += size
 			}
 			if record {
-				log.at(n).begin(in, a, b, 0, 0, 0)
-				if in.is(writeBack) {
-					log.at(n).Old, log.at(n).New = a, updated
-				}
+				log.at(n).beginTransfer(in, a, b, 0, updated)
 			}
 			n++
 			for list := in.mask; list != 0; list, address, n = list&(list-1), address+4, n+1 {
@@ -373,6 +361,12 @@ func sprint[R unrecorded | recorded](c *Chip, limit uint64, log *runLog) (n uint
 leave:
 	c.next = in
 	return n
+}
+
+// addresses returns that of a single transfer, and what its base becomes if it is written back.
+func (in *inst) addresses(a, b uint32) (address, updated uint32) {
+	updated = a + b<<(in.amount&3)
+	return pick(in.is(postIndex), a, updated), updated
 }
 
 func (in *inst) operand(b uint32) uint32 {

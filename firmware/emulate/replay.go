@@ -103,7 +103,7 @@ func (p *player) play(ctx context.Context, job *capture.Job, index int) ([]corte
 		}
 		if call.Window <= p.window {
 			p.job, p.index = job, index
-			return call.Cycles[:min(call.Window, len(call.Cycles))], nil
+			return call.Pulse(), nil
 		}
 		p.window = call.Window + call.Window/8
 	}

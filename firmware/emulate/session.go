@@ -74,6 +74,9 @@ type Call struct {
 	Cycles []cortexm.Cycle
 }
 
+// Pulse returns the Cycles during which the trigger was high.
+func (c Call) Pulse() []cortexm.Cycle { return c.Cycles[:min(c.Window, len(c.Cycles))] }
+
 // Call runs call index of job, and records up to record CPU cycles of it: 0 for none, and never more than
 // MaxRecordedCycles. With job.Pool above 0 it is the very call that the bench runs, masks included. Any
 // other firmware gets the same key and input, and what randomness it has is its own.

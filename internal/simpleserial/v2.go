@@ -73,12 +73,6 @@ func (v V2) exchange(ctx context.Context, command, subcommand byte, data []byte,
 // Refusal is a status other than OK.
 type Refusal byte
 
-// The refusals that say something of the firmware and not of the line.
-const (
-	UnknownCommand Refusal = 1
-	BadLength      Refusal = 4
-)
-
 func (r Refusal) Error() string {
 	names := []string{"ok", "unknown command", "bad CRC", "timeout", "bad length", "zero inside a frame"}
 	if int(r) < len(names) {

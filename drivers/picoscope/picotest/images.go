@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/leakloop/leakloop/firmware"
-	"github.com/leakloop/leakloop/firmware/rewrite"
 	"github.com/leakloop/leakloop/internal/testenv"
 )
 
@@ -20,15 +19,7 @@ func Build(tb testing.TB, target firmware.Target, name string) *firmware.Image {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	source, err := firmware.LoadSource(name)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	cipher, err := toolchain.Compile(tb.Context(), source)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	image, err := cipher.Link(tb.Context(), rewrite.Plan{})
+	image, err := toolchain.Untouched(tb.Context(), name)
 	if err != nil {
 		tb.Fatal(err)
 	}
