@@ -40,7 +40,8 @@ func BenchmarkPipeline(b *testing.B) {
 
 func pipelineRate(b *testing.B) float64 {
 	settings, err := config.Load("", []string{
-		"campaign.seed=1", "campaign.cycles=1", "campaign.defence=none", "campaign.verdict.traces=0", "campaign.profiling_traces=20",
+		"campaign.seed=1", "campaign.cycles=1", "campaign.defence=none", "campaign.verdict.traces=0",
+		"campaign.profiling_traces=40", "campaign.ttest_traces=20000",
 		fmt.Sprint("campaign.traces=", pipelineTraces), fmt.Sprint("campaign.window_cpu_cycles=", pipelineCycles),
 	})
 	if err != nil {
