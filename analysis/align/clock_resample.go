@@ -42,7 +42,7 @@ func (r *resampler) resample(in, out *capture.Batch, i int) {
 		}
 		return
 	}
-	codes := out.Trace(i)
+	codes := out.Trace(i)[:len(row)]
 	for k, v := range row {
 		// The offset makes truncation round to nearest.
 		codes[k] = int16(max(math.MinInt16, min(math.MaxInt16, int32(v+(1<<16+0.5))-1<<16)))
@@ -78,26 +78,32 @@ func (r *resampler) interpolate(t *tracked) []float32 {
 	offset := r.origin - float64(slot)/SamplesPerCycle
 	var terms [SamplesPerCycle]shapeTerms
 	for k := range terms {
-		terms[k] = r.shape.terms[int((offset+float64(k)/SamplesPerCycle)*shapeBins*shapeFine+0.5)]
+		terms[k] = r.shape.terms[int((offset+float64(k)/SamplesPerCycle)*shapeEntries+0.5)]
 	}
 	// Positions in the padded rest, with 32 bits of fraction. Outside it they count as 0.
 	const one = 1 << 32
-	for c := first; c < first+len(r.row)/SamplesPerCycle; c++ {
+	row, rest, marks, stretches := r.row, r.rest, t.marks[first:], t.stretches[first:]
+	for c := 0; len(row) >= SamplesPerCycle; c, row = c+1, row[SamplesPerCycle:] {
 		var before, after float32
 		x, step := int64(-one), int64(0)
-		if c+1 < len(t.marks) { // else the clock is slow, and the window has ended
-			before, after = t.levels[c], t.levels[c+1]
-			x, step = int64((position(c, offset)+pad)*one), int64((t.marks[c+1]-t.marks[c])*(one/SamplesPerCycle))
+		if c+1 < len(marks) { // else the clock is slow, and the window has ended
+			length := marks[c+1] - marks[c]
+			before, after = stretches[c].level, stretches[c+1].level
+			x, step = int64((marks[c]+offset*length+pad)*one), int64(length*(one/SamplesPerCycle))
 		}
-		out, rest := (*[SamplesPerCycle]float32)(r.row[(c-first)*SamplesPerCycle:]), r.rest
-		for k := range out {
-			value := terms[k].at(before, after)
-			if n := uint64(x) >> 32; n+1 < uint64(len(rest)) {
-				value += rest[n] + (rest[n+1]-rest[n])*(float32(int32(uint32(x)>>8))*(1.0/(1<<24)))
-			}
-			out[k] = value
-			x += step
-		}
+		row[0] = terms[0].at(before, after) + between(rest, x)
+		row[1] = terms[1].at(before, after) + between(rest, x+step)
+		row[2] = terms[2].at(before, after) + between(rest, x+2*step)
+		row[3] = terms[3].at(before, after) + between(rest, x+3*step)
 	}
 	return r.row[slot:][:r.out.Samples]
+}
+
+// between interpolates at a position with 32 bits of fraction.
+func between(values []float32, x int64) float32 {
+	n := uint64(x) >> 32
+	if n+1 >= uint64(len(values)) {
+		return 0
+	}
+	return values[n] + (values[n+1]-values[n])*(float32(int32(uint32(x)>>8))*(1.0/(1<<24)))
 }

@@ -2,6 +2,7 @@ package align
 
 import (
 	"math"
+	"slices"
 
 	"gonum.org/v1/gonum/mat"
 	"gonum.org/v1/gonum/stat"
@@ -23,72 +24,110 @@ const (
 // shapeTerms predict a sample from the levels of the marks before and after it.
 type shapeTerms struct{ base, before, after float32 }
 
-func (t shapeTerms) at(before, after float32) float32 {
+func (t *shapeTerms) at(before, after float32) float32 {
 	return t.base + t.before*before + t.after*after
 }
+
+// A phase counts from one mark to the next, in table entries with phaseBits of fraction.
+type phase uint32
+
+const (
+	phaseBits    = 16
+	shapeEntries = shapeBins * shapeFine
+)
+
+// entry indexes a shape's tables. They are twice as long as a phase gets, so that the mask can replace a bounds check.
+func (p phase) entry() uint32 { return uint32(p>>phaseBits) % (2 * shapeEntries) }
 
 // shape describes the stretch between two marks.
 // The tables are by phase from the first, and end with one for the second.
 type shape struct {
-	terms  [shapeBins*shapeFine + 1]shapeTerms
-	slopes [shapeBins*shapeFine + 1]shapeTerms // of terms, for each entry
+	terms  [2 * shapeEntries]shapeTerms
+	slopes [2 * shapeEntries]shapeTerms // of terms, for each entry
 	// A sample's level is (sample - mean) * scale, with the same spread at any phase.
-	level [shapeBins*shapeFine + 1]struct{ mean, scale float32 }
+	level [2 * shapeEntries]struct{ mean, scale float32 }
 }
 
 // tracked is a trace with the position of every mark: one phase of the clock, in each
 // CPU cycle. The first mark lies before the first sample, and the last after the last.
 type tracked struct {
-	samples []float32
-	marks   []float64
-	levels  []float32
-	errors  []reading // of the marks, in samples, for every hopCycles of them
+	samples   []float32
+	marks     []float64
+	stretches []stretch // from each mark, as last measured
+	errors    []reading // of the marks, in samples, for every hopCycles of them
 }
 
-// between returns the samples from mark c to the next, the first one's table index, and the step to the next one's.
-func (t *tracked) between(c int) (from, to int, index, step float32) {
-	start, end := t.marks[c], t.marks[c+1]
-	from, to = max(0, min(len(t.samples), int(math.Ceil(start)))), max(0, min(len(t.samples), int(math.Ceil(end))))
-	step = shapeBins * shapeFine / float32(end-start)
-	return from, to, float32(float64(from)-start)*step + 0.5, step
+// stretch is the samples from one mark to the next.
+type stretch struct {
+	from        int32
+	first, step phase   // of the first sample, and to the next
+	level       float32 // at the mark, or 0 outside the trace
 }
 
-// visit calls use for every sample, with the mark before it and its bin of phase.
-func (t *tracked) visit(use func(sample, mark, bin int)) {
-	for c := range len(t.marks) - 1 {
-		from, to, index, step := t.between(c)
-		for n := from; n < to; n++ {
-			use(n, c, min(shapeBins-1, int(index)/shapeFine))
-			index += step
-		}
-	}
-}
-
-// measure sets each mark's level from the two samples around it, or to 0 outside the trace.
+// measure finds the stretches, and each mark's level from the two samples around it.
 func (s *shape) measure(t *tracked) {
-	t.levels = t.levels[:0]
-	for c, mark := range t.marks {
-		level := float32(0)
-		if n := int(mark); mark >= 0 && n+1 < len(t.samples) {
-			past, step := float32(mark-float64(n)), shapeBins*shapeFine/float32(t.marks[c+1]-mark)
-			a, b := s.level[max(0, int(shapeBins*shapeFine-past*step))],
-				s.level[min(shapeBins*shapeFine, int((1-past)*step))]
-			level = (1-past)*(t.samples[n]-a.mean)*a.scale + past*(t.samples[n+1]-b.mean)*b.scale
+	const cycle, half = shapeEntries << phaseBits, 1 << (phaseBits - 1)
+	samples, marks := t.samples, t.marks
+	t.stretches = slices.Grow(t.stretches[:0], len(marks))[:len(marks)]
+	out := t.stretches[:len(marks)-1]
+	for c := range out {
+		mark := marks[c]
+		n, step := int(mark), cycle/float32(marks[c+1]-mark)
+		if mark < 0 || n+1 >= len(samples) {
+			from := max(0, min(len(samples), int(math.Floor(mark))+1))
+			out[c] = stretch{int32(from), phase(int64(float32(float64(from)-mark)*step) + half), phase(step), 0}
+			continue
 		}
-		t.levels = append(t.levels, level)
+		past := float32(mark - float64(n))
+		before, after := phase(max(0, cycle-int32(past*step))), phase(min(cycle, int32((1-past)*step)))
+		a, b := &s.level[before.entry()], &s.level[after.entry()]
+		level := (1-past)*(samples[n]-a.mean)*a.scale + past*(samples[n+1]-b.mean)*b.scale
+		out[c] = stretch{int32(n + 1), after + half, phase(int32(step)), level}
+	}
+	t.stretches[len(out)] = stretch{from: int32(len(samples))}
+}
+
+// visit calls use for every sample of a measured trace, with the mark before it and its bin of phase.
+func (t *tracked) visit(use func(sample, mark, bin int)) {
+	for c, here := range t.stretches[:len(t.stretches)-1] {
+		for n, at := here.from, here.first; n < t.stretches[c+1].from; n, at = n+1, at+here.step {
+			use(int(n), c, min(shapeBins-1, int(at.entry())/shapeFine))
+		}
 	}
 }
 
 // subtract sets rest to what the shape does not explain of a measured trace.
 func (s *shape) subtract(t *tracked, rest []float32) {
-	for c := range len(t.marks) - 1 {
-		from, to, index, step := t.between(c)
-		before, after, out := t.levels[c], t.levels[c+1], rest[from:to]
-		for n, v := range t.samples[from:to] {
-			out[n] = v - s.terms[int(index)].at(before, after)
-			index += step
+	samples, here := t.samples, t.stretches[0]
+	rest = rest[:len(samples)]
+	for _, next := range t.stretches[1:] {
+		for n, at := int(here.from), here.first; n < int(next.from); n, at = n+1, at+here.step {
+			rest[n] = samples[n] - s.terms[at.entry()].at(here.level, next.level)
 		}
+		here = next
 	}
+}
+
+// misfit returns how far the marks of some stretches lie from where the shape fits best, in samples.
+func (s *shape) misfit(samples []float32, stretches []stretch) reading {
+	var moment, weight float32
+	for c := 1; c < len(stretches); c++ {
+		here, next := &stretches[c-1], &stretches[c]
+		if here.from == 0 || int(next.from) >= len(samples) {
+			continue // a level is unknown
+		}
+		var products, squares float32
+		at, step, before, after := here.first, here.step, here.level, next.level
+		for _, v := range samples[here.from:next.from] {
+			slope := s.slopes[at.entry()].at(before, after)
+			products += slope * (v - s.terms[at.entry()].at(before, after))
+			squares += slope * slope
+			at += step
+		}
+		entries := float32(int32(step)) / (1 << phaseBits)
+		moment, weight = moment+products*entries, weight+squares*entries*entries
+	}
+	return reading{float64(moment / (weight + math.SmallestNonzeroFloat32)), float64(weight)}
 }
 
 // correct moves the marks to where the shape fits best. The clock's line alone leaves
@@ -97,21 +136,7 @@ func (s *shape) correct(t *tracked) {
 	s.measure(t)
 	t.errors = t.errors[:0]
 	for first := 0; first < len(t.marks)-1; first += hopCycles {
-		var moment, weight float32
-		for c := first; c < min(len(t.marks)-1, first+hopCycles); c++ {
-			if t.marks[c] < 0 || t.marks[c+1] >= float64(len(t.samples)-1) {
-				continue // a level is unknown
-			}
-			from, to, index, step := t.between(c)
-			before, after := t.levels[c], t.levels[c+1]
-			for _, v := range t.samples[from:to] {
-				slope := s.slopes[int(index)].at(before, after) * step
-				moment += slope * (v - s.terms[int(index)].at(before, after))
-				weight += slope * slope
-				index += step
-			}
-		}
-		t.errors = append(t.errors, reading{float64(moment / (weight + math.SmallestNonzeroFloat32)), float64(weight)})
+		t.errors = append(t.errors, s.misfit(t.samples, t.stretches[first:min(len(t.marks), first+hopCycles+1)]))
 	}
 	shift := func(hop int) float64 {
 		if samples := smoothed(t.errors, float64(hop)-0.5, smoothHops/2); math.Abs(samples) <= 0.5 {
@@ -121,8 +146,9 @@ func (s *shape) correct(t *tracked) {
 	}
 	for first, start := 0, shift(0); first < len(t.marks); first += hopCycles {
 		end := shift(first/hopCycles + 1)
-		for c := range min(hopCycles, len(t.marks)-first) {
-			t.marks[first+c] -= start + (end-start)*float64(c)/hopCycles
+		marks, by, step := t.marks[first:min(len(t.marks), first+hopCycles)], start, (end-start)/hopCycles
+		for c := range marks {
+			marks[c], by = marks[c]-by, by+step
 		}
 		start = end
 	}
@@ -132,9 +158,10 @@ func (s *shape) correct(t *tracked) {
 type profile [shapeBins]struct{ samples, next []float64 }
 
 func newProfile(pilot []tracked) *profile {
-	p := new(profile)
+	p, blank := new(profile), new(shape)
 	for i := range pilot {
 		t := &pilot[i]
+		blank.measure(t)
 		t.visit(func(n, _, bin int) {
 			if n+1 < len(t.samples) {
 				p[bin].samples, p[bin].next = append(p[bin].samples, float64(t.samples[n])),
@@ -206,7 +233,7 @@ func learnShape(pilot []tracked) *shape {
 			scales[bin] = 1 / deviation
 		}
 	}
-	for i := range s.level {
+	for i := range shapeEntries + 1 {
 		s.level[i].mean, s.level[i].scale = refine(&means, i, means[0], means[shapeBins-1]),
 			refine(&scales, i, scales[0], scales[shapeBins-1])
 	}
@@ -217,7 +244,7 @@ func learnShape(pilot []tracked) *shape {
 		t := &pilot[i]
 		s.measure(t)
 		t.visit(func(n, c, bin int) {
-			row := [4]float64{1, float64(t.levels[c]), float64(t.levels[c+1]), float64(t.samples[n])}
+			row := [4]float64{1, float64(t.stretches[c].level), float64(t.stretches[c+1].level), float64(t.samples[n])}
 			for k := range sums[bin] {
 				sums[bin][k] += row[k/4] * row[k%4]
 			}
@@ -238,12 +265,12 @@ func learnShape(pilot []tracked) *shape {
 	}
 	// Past a mark, the level that was after is before.
 	const last = shapeBins - 1
-	for i := range s.terms {
+	for i := range shapeEntries + 1 {
 		s.terms[i] = shapeTerms{refine(&base, i, base[0], base[last]), refine(&before, i, 0, after[last]),
 			refine(&after, i, before[0], 0)}
 	}
 	const reach = 2 * shapeFine
-	for i := reach; i < len(s.terms)-reach; i++ {
+	for i := reach; i <= shapeEntries-reach; i++ {
 		a, b := s.terms[i-reach], s.terms[i+reach]
 		s.slopes[i] = shapeTerms{(b.base - a.base) / (2 * reach), (b.before - a.before) / (2 * reach),
 			(b.after - a.after) / (2 * reach)}
