@@ -212,14 +212,5 @@ func (s *Scope) finishWindow() {
 	for b := s.bench; s.open; b.now = max(b.now, b.chip.Now()) {
 		b.run(math.MaxUint64)
 	}
-	s.flush()
-}
-
-// flush waits for the charges of every stretch that has ended.
-func (r *recorder) flush() {
-	r.replays.running.Wait()
-	r.meter.Flush()
-	for _, meter := range r.replays.meters {
-		meter.Flush()
-	}
+	s.replays.flush(s.meter)
 }

@@ -17,10 +17,10 @@ const shortestReplay = 4096
 // The charges are the same either way, so it does not matter when a copy happens to be free.
 type replays struct {
 	model   analog.Model
-	idle    chan *replayer // nil stands for one that is not made yet
-	pending *replayer      // holds the start of the stretch that the chip is in
+	all     []*replayer // made as they are needed, since each has code of its own to translate and to keep in a cache
+	idle    chan *replayer
+	pending *replayer // holds the start of the stretch that the chip is in
 	running *sync.WaitGroup
-	meters  []*analog.Meter // of all replayers
 }
 
 type replayer struct {
@@ -30,30 +30,28 @@ type replayer struct {
 
 func newReplays(model analog.Model) replays {
 	// Each other core has one at work and one waiting.
-	r := replays{model: model, idle: make(chan *replayer, 2*(parallel.Workers()-1)), running: new(sync.WaitGroup)}
-	for range cap(r.idle) {
-		r.idle <- nil
-	}
-	return r
+	return replays{model: model, idle: make(chan *replayer, 2*(parallel.Workers()-1)), running: new(sync.WaitGroup)}
 }
 
 // prepare copies the chip at the start of a stretch, if that is worth it and a replayer is free.
 func (r *replays) prepare(chip *cortexm.Chip, cycles int) bool {
-	if cycles < shortestReplay {
-		return false
-	}
-	select {
-	case r.pending = <-r.idle:
-	default:
-		return false
-	}
-	if r.pending == nil {
-		r.pending = &replayer{chip.Clone(), analog.NewMeter(r.model)}
-		r.meters = append(r.meters, r.pending.meter)
-	} else {
+	switch {
+	case cycles < shortestReplay:
+	case len(r.idle) > 0:
+		r.pending = <-r.idle
 		r.pending.chip.CopyFrom(chip)
+	case len(r.all) < cap(r.idle):
+		r.pending = &replayer{chip.Clone(), analog.NewMeter(r.model)}
+		r.all = append(r.all, r.pending)
 	}
-	return true
+	return r.pending != nil
+}
+
+// flush waits for the charges of every stretch that has ended, the replayers' and those of one more meter.
+func (r *replays) flush(meter *analog.Meter) {
+	meter.Flush()
+	r.running.Wait()
+	parallel.For(len(r.all), func(_, i int) { r.all[i].meter.Flush() })
 }
 
 // launch measures the pending stretch in the background.

@@ -70,7 +70,7 @@ func (s *Scope) arm(n int) {
 
 func (s *Scope) disarm() {
 	s.endWindow()
-	s.flush()
+	s.replays.flush(s.meter)
 	s.armed, s.excess, s.high = 0, 0, false
 	s.segments, s.strays = s.segments[:0], s.strays[:0]
 }

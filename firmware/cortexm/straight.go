@@ -116,7 +116,7 @@ func (c *Chip) runStraight(until uint64) bool {
 	return true
 }
 
-// gather sets the values that a straight starts from. It fails unless its words are plain SRAM, and all different.
+// gather sets the values that a straight starts from. It fails unless its cells are plain SRAM, and all different.
 func (c *Chip) gather(s *straight) bool {
 	if c.work.values == nil {
 		c.work = workspace{values: new(values), usedBy: make([]uint32, len(c.sram)/4)}

@@ -25,7 +25,8 @@ func (l *transcript) Learn(cycles []Cycle, _ int) func([]uint32) {
 		l.learnt += len(cycles)
 		for _, c := range cycles {
 			l.cycles = append(l.cycles, Cycle{
-				c.Head, v[c.A], v[c.B], v[c.Shifted], v[c.Old], v[c.New], v[c.Address], v[c.Data], v[c.Word], v[c.Replaced],
+				c.Head, v[c.A], v[c.B], v[c.Shifted], v[c.Old], v[c.New],
+				v[c.Address], v[c.Data], v[c.Word], v[c.Replaced],
 			})
 		}
 	}

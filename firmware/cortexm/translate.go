@@ -170,5 +170,5 @@ func (t *translator) schedule() {
 		}
 	}
 	rank := func(g gate) int { return t.known[g.result].depth + pick(needed[g.result], 0, len(t.gates)) }
-	slices.SortStableFunc(t.gates, func(a, b gate) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.how, b.how)) })
+	slices.SortStableFunc(t.gates, func(a, b gate) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.how, b.how)) })
 }
