@@ -1,4 +1,4 @@
-// Gen writes the assembly of packages kernel and simd, whose Go functions say what each kernel computes.
+// Gen writes the assembly of packages kernel, simd and analog, whose Go functions say what each kernel computes.
 //
 // A kernel is described once, for any width of vector. Its function holds an AVX-512 body and an
 // AVX2 one, and takes a last argument that chooses. Both round alike, so they give the same bits.
@@ -29,6 +29,8 @@ func main() {
 	case "dense_amd64.s":
 		matrixKernels()
 		vectorKernels()
+	case "analog_amd64.s":
+		analogKernels()
 	case "asm_amd64.s":
 		codeKernels()
 		rowKernels()

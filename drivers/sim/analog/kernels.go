@@ -6,8 +6,6 @@ import (
 	"math/rand/v2"
 )
 
-//go:generate go run -C gen . -out ../vector_amd64.s -stubs ../vector_amd64.go -pkg analog
-
 // The inner loops of the digitizer, in plain Go. The assembly knows the layout of these types, and
 // does the same arithmetic in the same order.
 

@@ -132,12 +132,3 @@ func (t *tile) totalGo(charges *[tileRows * turns]Charge, table []uint32, w *nib
 		}
 	}
 }
-
-// transposeGo turns rows of src into columns of dst. Both counts are multiples of square.
-func transposeGo[T uint32 | Charge](dst []T, dstStride int, src []T, srcStride, rows, columns int) {
-	for column := range columns {
-		for row := range rows {
-			dst[column*dstStride+row] = src[row*srcStride+column]
-		}
-	}
-}

@@ -1,26 +1,25 @@
-//go:build !purego
-
 package analog
 
 import (
 	"unsafe"
 
-	"golang.org/x/sys/cpu"
-
 	"github.com/leakloop/leakloop/firmware/cortexm"
+	"github.com/leakloop/leakloop/internal/simd"
 )
+
+//go:generate go run -C ../../../analysis/kernel/gen . -out ../../../drivers/sim/analog/analog_amd64.s -stubs ../../../drivers/sim/analog/analog_amd64.go -pkg analog
 
 // Each kernel is given the words in a vector: 16, 8, or 0 for none. It takes
 // the whole groups that it can, and leaves the rest to its twin.
 
 func widest() int {
-	switch x := &cpu.X86; {
-	case x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL:
+	switch {
+	case !simd.Vectorized():
+		return 0
+	case simd.Wide():
 		return 16
-	case x.HasAVX2:
-		return 8
 	}
-	return 0
+	return 8
 }
 
 // whole returns how many of n items the assembly takes, in groups of a size.
@@ -31,13 +30,6 @@ func whole(width, n, group int) int {
 	return n - n%group
 }
 
-func choose[F any](width int, narrow, wide F) F {
-	if width == 16 {
-		return wide
-	}
-	return narrow
-}
-
 func (p *pass) weigh(width int, charges []Charge, cycles, others []cortexm.Cycle) {
 	n := whole(width, len(charges), 4)
 	if n > 0 {
@@ -45,8 +37,7 @@ func (p *pass) weigh(width int, charges []Charge, cycles, others []cortexm.Cycle
 		other := (*uint32)(unsafe.Add(unsafe.Pointer(&others[0].A), 4*p.firstOther))
 		pattern := &p.pattern
 		for lane := 0; lane < max(1, len(p.terms)); lane += width {
-			weigh := choose(width, weighAVX2, weighAVX512)
-			weigh(&charges[0], &cycles[0].PC, other, &p.rows.value[lane], &p.nibbles[0][0], pattern, n/4)
+			weighAsm(&charges[0], &cycles[0].PC, other, &p.rows.value[lane], &p.nibbles[0][0], pattern, n/4, width == 16)
 			pattern = &p.noPattern
 		}
 	}
@@ -58,27 +49,34 @@ func (t *tile) total(width int, charges *[tileRows * turns]Charge, table []uint3
 		t.totalGo(charges, table, w, n)
 		return
 	}
-	total := choose(width, totalAVX2, totalAVX512)
 	for turn := 0; turn < n; turn += width {
-		total(&charges[turn], &table[turn], &t.distances[0].x, &t.pattern[0], &w[0][0], len(t.distances))
+		totalAsm(&charges[turn], &table[turn], &t.distances[0].x, &t.pattern[0], &w[0][0], len(t.distances), width == 16)
 	}
 }
 
+// transpose turns rows of src into columns of dst. Both counts are multiples of square.
 func transpose[T uint32 | Charge](width int, dst []T, dstStride int, src []T, srcStride, rows, columns int) {
-	if width == 0 {
-		transposeGo(dst, dstStride, src, srcStride, rows, columns)
-		return
-	}
+	first := func(words []T) *uint32 { return (*uint32)(unsafe.Pointer(&words[0])) }
 	_, _ = dst[(columns-1)*dstStride+rows-1], src[(rows-1)*srcStride+columns-1]
-	to, from := (*uint32)(unsafe.Pointer(&dst[0])), (*uint32)(unsafe.Pointer(&src[0]))
-	transposeAVX2(to, from, 4*dstStride, 4*srcStride, rows/square, columns/square)
+	for column := 0; column < columns; column += square {
+		for row := 0; row < rows; row += square {
+			to, from := dst[column*dstStride+row:], src[row*srcStride+column:]
+			if width != 0 {
+				transposeAsm(first(to), first(from), dstStride, srcStride, false)
+				continue
+			}
+			for i := range square * square {
+				to[i/square*dstStride+i%square] = from[i%square*srcStride+i/square]
+			}
+		}
+	}
 }
 
 func (s *shape) spread(width int, wave []float32, charges []Charge) {
 	n := whole(width, len(wave)/Phases, width)
 	if n > 0 {
 		_ = charges[n+memory-2]
-		choose(width, spreadAVX2, spreadAVX512)(&wave[0], &charges[0], &s.taps[0], n/width)
+		spreadAsm(&wave[0], &charges[0], &s.taps[0], n/width, width == 16)
 	}
 	s.spreadGo(wave[n*Phases:], charges[n:])
 }
@@ -90,14 +88,14 @@ func interpolate(width int, out, wave []float32, at, step uint64) {
 		return
 	}
 	_ = wave[int((at+uint64(n-width)*step)>>fractionBits)+2*width]
-	choose(width, interpolateAVX2, interpolateAVX512)(&out[0], &wave[0], at, step, n/width)
+	interpolateAsm(&out[0], &wave[0], at, step, n/width, width == 16)
 	interpolateGo(out[n:], wave, at+uint64(n)*step, step)
 }
 
 func (g *generator) fill(width int, out []float32) {
 	n := whole(width, len(out), generatorLanes)
 	for lane := 0; n > 0 && lane < generatorLanes; lane += 2 * width {
-		choose(width, fillAVX2, fillAVX512)(&out[lane], &g[0][lane], n/generatorLanes)
+		fillAsm(&out[lane], &g[0][lane], n/generatorLanes, width == 16)
 	}
 	g.fillGo(out[n:])
 }
@@ -107,7 +105,7 @@ func (c *converter) convert(width int, codes []int16, signal, normals []float32)
 	clear(c.excess[:])
 	if n > 0 {
 		_, _ = signal[n-1], normals[n+3]
-		choose(width, convertAVX2, convertAVX512)(&codes[0], &signal[0], &normals[0], &c.gain, &c.excess, n/width)
+		convertAsm(&codes[0], &signal[0], &normals[0], &c.gain, &c.excess, n/width, width == 16)
 	}
 	return c.convertGo(codes[n:], signal[n:], normals[n:]) || c.excess != [16]uint32{}
 }
