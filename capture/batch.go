@@ -6,6 +6,7 @@ import (
 
 	"github.com/leakloop/leakloop/capture/primitive"
 	"github.com/leakloop/leakloop/capture/primitive/aes"
+	"github.com/leakloop/leakloop/internal/simd"
 )
 
 // Flags describe one trace.
@@ -29,6 +30,8 @@ type Batch struct {
 
 	Codes  []int16   // ADC codes
 	Values []float64 // samples of a file that int16 cannot hold
+	// lent takes the place of both in a batch from a Lender.
+	lent simd.Table
 
 	// A primitive that is no cipher has its input in Plaintext and its output in Ciphertext.
 	Plaintext, Ciphertext, Key Column
@@ -102,7 +105,7 @@ func NewBatch(layout Layout, n int) *Batch {
 // Flags and copies are cleared; everything else is for the caller to overwrite.
 func (b *Batch) Reset(layout Layout, n int) {
 	b.Layout = layout
-	b.Codes, b.Values = b.Codes[:0], b.Values[:0]
+	b.Codes, b.Values, b.lent = b.Codes[:0], b.Values[:0], simd.Table{}
 	if layout.Float {
 		b.Values = resize(b.Values, n*layout.Samples)
 	} else {
@@ -183,9 +186,12 @@ func (b *Batch) Slice(from, to int) *Batch {
 		s.Others = append(s.Others, c.Slice(from, to))
 	}
 	lo, hi := from*b.Samples, to*b.Samples
-	if b.Float {
+	switch {
+	case b.lent.Bytes != nil:
+		s.lent = b.lent.From(from, 0)
+	case b.Float:
 		s.Values = b.Values[lo:hi:hi]
-	} else {
+	default:
 		s.Codes = b.Codes[lo:hi:hi]
 	}
 	return s

@@ -51,35 +51,38 @@ const (
 // Stream passes every trace of set to use, in order and in bounded memory.
 // The batch is reused between calls.
 func Stream(ctx context.Context, set Set, use func(*Batch) error) error {
-	return StreamInto(ctx, set, new(Batch), use)
-}
-
-// StreamInto is Stream with the memory of a given batch.
-func StreamInto(ctx context.Context, set Set, batch *Batch, use func(*Batch) error) error {
-	layout := set.Shape()
-	step := max(1, StreamBytes/layout.TraceBytes())
-	for first := 0; first < set.Len(); first += step {
+	batch := new(Batch)
+	for first := 0; first < set.Len(); {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		n := min(step, set.Len()-first)
-		batch.Reset(layout, n)
-		var failures [streamPieces]error
-		pieces := min(n, 1+(streamPieces-1)*n/step)
-		parallel.For(pieces, func(_, i int) {
-			from, to := i*n/pieces, (i+1)*n/pieces
-			piece := batch.Slice(from, to)
-			failures[i] = set.Read(first+from, to-from, piece)
-			batch.Put(from, piece) // which copies nothing, unless Read gave it other memory
-		})
-		if err := cmp.Or(failures[:]...); err != nil {
+		n, err := streamBatch(set, first, batch, use)
+		if err != nil {
 			return err
 		}
-		if err := use(batch); err != nil {
-			return err
-		}
+		first += n
 	}
 	return nil
+}
+
+// streamBatch reads the batch that starts at trace first, passes it to use, and returns its length.
+func streamBatch(set Set, first int, batch *Batch, use func(*Batch) error) (int, error) {
+	layout := set.Shape()
+	step := max(1, StreamBytes/layout.TraceBytes())
+	n := min(step, set.Len()-first)
+	batch.Reset(layout, n)
+	var failures [streamPieces]error
+	pieces := min(n, 1+(streamPieces-1)*n/step)
+	parallel.For(pieces, func(_, i int) {
+		from, to := i*n/pieces, (i+1)*n/pieces
+		piece := batch.Slice(from, to)
+		failures[i] = set.Read(first+from, to-from, piece)
+		batch.Put(from, piece) // which copies nothing, unless Read gave it other memory
+	})
+	if err := cmp.Or(failures[:]...); err != nil {
+		return 0, err
+	}
+	return n, use(batch)
 }
 
 // Subset returns a view of traces from up to but excluding to, which must lie within set.

@@ -5,7 +5,7 @@
 package kernel
 
 //go:noescape
-func packAsm(dst *[32]uint32, src *int16, rows int, stride int, wide bool)
+func packAsm(dst *[32]uint32, src *byte, kind int, rows int, stride int, wide bool)
 
 //go:noescape
 func addSquaresAsm(sums *[64]int64, rows *[32]uint32, pairs int, wide bool)
@@ -14,10 +14,22 @@ func addSquaresAsm(sums *[64]int64, rows *[32]uint32, pairs int, wide bool)
 func addClassesAsm(sums *[64]int32, rows *[32]uint32, order *uint16, runs *[3]uint16, classes int, wide bool)
 
 //go:noescape
-func packValuesAsm(dst *[64]float64, src *float64, rows int, stride int, origin *[64]float64, squares *[64]float64, wide bool)
+func weighClassesAsm(sum *[64]float64, rows *[32]uint32, order *uint16, runs *[3]uint16, classes int, counts *float64, weights *float64, whole *[64]float64, fraction *[64]float64, wide bool)
+
+//go:noescape
+func packValuesAsm(dst *[64]float64, src *byte, kind int, rows int, stride int, origin *[64]float64, squares *[64]float64, wide bool)
+
+//go:noescape
+func packFloatsAsm(dst *[64]float32, src *byte, kind int, rows int, stride int, origin *[64]float64, squares *[64]float64, wide bool)
 
 //go:noescape
 func addValueClassesAsm(sums *[64]float64, rows *[64]float64, order *uint16, runs *[3]uint16, classes int, wide bool)
+
+//go:noescape
+func addFloatClassesAsm(sums *[64]float64, rows *[64]float32, order *uint16, runs *[3]uint16, classes int, origin *[64]float64, wide bool)
+
+//go:noescape
+func weighValueClassesAsm(sum *[64]float64, rows *[64]float64, order *uint16, runs *[3]uint16, classes int, counts *float64, weights *float64, whole *[64]float64, fraction *[64]float64, wide bool)
 
 //go:noescape
 func centreAsm(dst *[64]float64, sums *[64]int32, counts *float64, rows int, whole *[64]float64, fraction *[64]float64, wide bool)
@@ -29,6 +41,9 @@ func centreValuesAsm(dst *[64]float64, sums *[64]float64, counts *float64, rows 
 func weighSquaresAsm(sum *[64]float64, src *[64]float64, weights *float64, rows int, wide bool)
 
 //go:noescape
+func mulAddRowAsm(sum *[64]float64, a *[64]float64, b *[64]float64, wide bool)
+
+//go:noescape
 func butterfliesAsm(values *[64]float64, step int, wide bool)
 
 //go:noescape
@@ -38,19 +53,13 @@ func addScaledRowsAsm(dst *[64]float64, src *[64]float64, scales *float64, rows 
 func rowPeaksAsm(peaks *float64, src *[64]float64, scale *[64]float64, rows int, wide bool)
 
 //go:noescape
-func addPowersAsm(dst *[64]float64, src *int16, starts *int, traces int, tiles int, powers int, wide bool)
-
-//go:noescape
-func addValuePowersAsm(dst *[64]float64, src *float64, starts *int, traces int, tiles int, powers int, wide bool)
+func addPowersAsm(dst *[64]float64, src *byte, kind int, starts *int, traces int, samples int, powers int, ahead int, wide bool)
 
 //go:noescape
 func addProductsAsm(sums *[64]float64, a *[64]float64, b *[64]float64, c *[64]float64, rows int, k int, wide bool)
 
 //go:noescape
-func standardizeAsm(values *[48]float32, squares *[48]float32, src *int16, rows int, stride int, mean *[48]float64, scale *[48]float64, wide bool)
-
-//go:noescape
-func standardizeValuesAsm(values *[48]float32, squares *[48]float32, src *float64, rows int, stride int, mean *[48]float64, scale *[48]float64, wide bool)
+func standardizeAsm(values *[48]float32, squares *[48]float32, src *byte, kind int, rows int, stride int, mean *[48]float64, scale *[48]float64, wide bool)
 
 //go:noescape
 func addPairsAsm(sums *[48]float32, a *[48]float32, b *[48]float32, order *uint32, steps *[3]uint32, count int, wide bool)

@@ -6,7 +6,7 @@ package kernel
 
 // This build has no assembly, and never calls these.
 
-func packAsm(dst *[32]uint32, src *int16, rows, stride int, wide bool) {
+func packAsm(dst *[32]uint32, src *byte, kind, rows, stride int, wide bool) {
 }
 
 func addSquaresAsm(sums *[64]int64, rows *[32]uint32, pairs int, wide bool) {
@@ -15,10 +15,22 @@ func addSquaresAsm(sums *[64]int64, rows *[32]uint32, pairs int, wide bool) {
 func addClassesAsm(sums *[64]int32, rows *[32]uint32, order *uint16, runs *[3]uint16, classes int, wide bool) {
 }
 
-func packValuesAsm(dst *[64]float64, src *float64, rows, stride int, origin, squares *[64]float64, wide bool) {
+func weighClassesAsm(sum *[64]float64, rows *[32]uint32, order *uint16, runs *[3]uint16, classes int, counts, weights *float64, whole, fraction *[64]float64, wide bool) {
+}
+
+func packValuesAsm(dst *[64]float64, src *byte, kind, rows, stride int, origin, squares *[64]float64, wide bool) {
+}
+
+func packFloatsAsm(dst *[64]float32, src *byte, kind, rows, stride int, origin, squares *[64]float64, wide bool) {
 }
 
 func addValueClassesAsm(sums, rows *[64]float64, order *uint16, runs *[3]uint16, classes int, wide bool) {
+}
+
+func addFloatClassesAsm(sums *[64]float64, rows *[64]float32, order *uint16, runs *[3]uint16, classes int, origin *[64]float64, wide bool) {
+}
+
+func weighValueClassesAsm(sum, rows *[64]float64, order *uint16, runs *[3]uint16, classes int, counts, weights *float64, whole, fraction *[64]float64, wide bool) {
 }
 
 func centreAsm(dst *[64]float64, sums *[64]int32, counts *float64, rows int, whole, fraction *[64]float64, wide bool) {
@@ -30,6 +42,9 @@ func centreValuesAsm(dst, sums *[64]float64, counts *float64, rows int, whole, f
 func weighSquaresAsm(sum, src *[64]float64, weights *float64, rows int, wide bool) {
 }
 
+func mulAddRowAsm(sum, a, b *[64]float64, wide bool) {
+}
+
 func butterfliesAsm(values *[64]float64, step int, wide bool) {
 }
 
@@ -39,19 +54,13 @@ func addScaledRowsAsm(dst, src *[64]float64, scales *float64, rows int, wide boo
 func rowPeaksAsm(peaks *float64, src, scale *[64]float64, rows int, wide bool) {
 }
 
-func addPowersAsm(dst *[64]float64, src *int16, starts *int, traces, tiles, powers int, wide bool) {
-}
-
-func addValuePowersAsm(dst *[64]float64, src *float64, starts *int, traces, tiles, powers int, wide bool) {
+func addPowersAsm(dst *[64]float64, src *byte, kind int, starts *int, traces, samples, powers, ahead int, wide bool) {
 }
 
 func addProductsAsm(sums, a, b, c *[64]float64, rows, k int, wide bool) {
 }
 
-func standardizeAsm(values, squares *[48]float32, src *int16, rows, stride int, mean, scale *[48]float64, wide bool) {
-}
-
-func standardizeValuesAsm(values, squares *[48]float32, src *float64, rows, stride int, mean, scale *[48]float64, wide bool) {
+func standardizeAsm(values, squares *[48]float32, src *byte, kind, rows, stride int, mean, scale *[48]float64, wide bool) {
 }
 
 func addPairsAsm(sums, a, b *[48]float32, order *uint32, steps *[3]uint32, count int, wide bool) {

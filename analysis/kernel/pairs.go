@@ -22,28 +22,26 @@ func Panel(rows []PanelRow) Matrix {
 	return RowMajor(unsafe.Slice(&rows[0][0], len(rows)*Side), len(rows), Side)
 }
 
-// Standardize sets values to (x - mean) * scale, and squares to the square of that, for rows
-// of src that start stride apart. As with a tile, a short row takes in what follows it.
-func Standardize[T Sample](values, squares []PanelRow, src []T, stride int, mean, scale *[Side]float64) {
+// Standardize sets values to (x - mean) * scale, and squares to the square of that,
+// for the rows of src. As with a tile, a short row takes in what follows it.
+func Standardize(values, squares []PanelRow, src simd.Table, mean, scale *[Side]float64) {
 	squares = squares[:len(values)]
-	strided(src, len(values), stride, Side, func(first, rows int, src []T) {
-		if !simd.Vectorized() {
-			standardizePlain(values[first:][:rows], squares[first:], src, stride, mean, scale)
-			return
-		}
-		switch start := any(&src[0]).(type) {
-		case *int16:
-			standardizeAsm(&values[first], &squares[first], start, rows, stride, mean, scale, simd.Wide())
-		case *float64:
-			standardizeValuesAsm(&values[first], &squares[first], start, rows, stride, mean, scale, simd.Wide())
+	strided(src, len(values), Side, func(first, rows int, src simd.Table) {
+		if simd.Vectorized() {
+			standardizeAsm(&values[first], &squares[first], &src.Bytes[0], int(src.Kind), rows, src.Stride,
+				mean, scale, simd.Wide())
+		} else {
+			standardizePlain(values[first:][:rows], squares[first:], src, mean, scale)
 		}
 	})
 }
 
-func standardizePlain[T Sample](values, squares []PanelRow, src []T, stride int, mean, scale *[Side]float64) {
+func standardizePlain(values, squares []PanelRow, src simd.Table, mean, scale *[Side]float64) {
+	var row [Side]float64
 	for i := range values {
-		for j, x := range src[i*stride:][:Side] {
-			z := float32((float64(x) - mean[j]) * scale[j])
+		src.Read(row[:], i)
+		for j, x := range &row {
+			z := float32((x - mean[j]) * scale[j])
 			values[i][j], squares[i][j] = z, z*z
 		}
 	}

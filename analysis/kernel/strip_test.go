@@ -54,13 +54,16 @@ func TestPairKernelsMatchTheirTwins(t *testing.T) {
 		for j := range Side {
 			mean[j], scale[j] = r.Float64(), r.Float64()/1e4
 		}
-		rows, codes := make([]PanelRow, 4*n), extremeCodes(r, n*stride)
-		Standardize(rows[:n], rows[n:], codes, stride, &mean, &scale)
-		Standardize(rows[2*n:3*n], rows[3*n:], reals(codes), stride, &mean, &scale)
+		var rows []PanelRow
+		for _, src := range everyKind(r, n*stride, stride) {
+			both := make([]PanelRow, 2*n)
+			Standardize(both[:n], both[n:], src, &mean, &scale)
+			rows = append(rows, both...)
+		}
 		var walk Walk
 		for range 60 {
 			for range r.IntN(4) {
-				walk.Visit(uint16(r.IntN(2 * n)))
+				walk.Visit(uint16(r.IntN(8 * n)))
 			}
 			walk.Pay(uint16(r.IntN(3)), r.Float32())
 		}

@@ -25,33 +25,35 @@ type CodeSums = [Tile]int32
 // j+32 in its high half. Adding whole words and, separately, their high halves then sums both without widening.
 type Packed = [Tile / 2]uint32
 
-// Sample is how a batch stores its samples.
-type Sample interface{ int16 | float64 }
-
-// strided passes to use the rows of src that start stride apart, so that each has width samples to read, at most
-// Tile. It gives those that run past the end of src one by one, padded with zeros.
-func strided[T Sample](src []T, rows, stride, width int, use func(first, rows int, src []T)) {
+// strided passes to use the first rows of src, so that each has width samples to read.
+// It gives those that run past the end of src one by one, padded with zeros.
+func strided(src simd.Table, rows, width int, use func(first, rows int, src simd.Table)) {
 	whole := rows
-	for whole > 0 && (whole-1)*stride+width > len(src) {
+	for whole > 0 && (whole-1)*src.Stride+width*src.Kind.Size() > len(src.Bytes) {
 		whole--
 	}
 	if whole > 0 {
 		use(0, whole, src)
 	}
 	for row := whole; row < rows; row++ {
-		padded := make([]T, width)
-		copy(padded, src[row*stride:])
-		use(row, 1, padded)
+		use(row, 1, padded(src.Kind, src.From(row, 0).Bytes, width))
 	}
 }
 
-// Pack fills dst from rows of src that start stride apart, and adds their squares to sums.
-func Pack(dst []Packed, src []int16, stride int, squares *[Tile]int64) {
-	strided(src, len(dst), stride, Tile, func(first, rows int, src []int16) {
+// padded returns a table of one row of so many samples, which starts with some bytes and ends with zeros.
+func padded(kind simd.Kind, start []byte, samples int) simd.Table {
+	row := simd.TableOf(kind, make([]float64, (samples*kind.Size()+7)/8), samples)
+	copy(row.Bytes, start)
+	return row
+}
+
+// Pack fills dst from the rows of src, which are ADC codes, and adds their squares to sums.
+func Pack(dst []Packed, src simd.Table, squares *[Tile]int64) {
+	strided(src, len(dst), Tile, func(first, rows int, src simd.Table) {
 		if simd.Vectorized() {
-			packAsm(&dst[first], &src[0], rows, stride, simd.Wide())
+			packAsm(&dst[first], &src.Bytes[0], int(src.Kind), rows, src.Stride, simd.Wide())
 		} else {
-			packPlain(dst[first:][:rows], src, stride)
+			packPlain(dst[first:][:rows], src)
 		}
 	})
 	n := simd.Part(len(dst), 2)
@@ -62,12 +64,24 @@ func Pack(dst []Packed, src []int16, stride int, squares *[Tile]int64) {
 }
 
 // PackValues is Pack for real samples, which it takes as distances from origin.
-func PackValues(dst []Row, src []float64, stride int, origin, squares *Row) {
-	strided(src, len(dst), stride, Tile, func(first, rows int, src []float64) {
+func PackValues(dst []Row, src simd.Table, origin, squares *Row) {
+	strided(src, len(dst), Tile, func(first, rows int, src simd.Table) {
 		if simd.Vectorized() {
-			packValuesAsm(&dst[first], &src[0], rows, stride, origin, squares, simd.Wide())
+			packValuesAsm(&dst[first], &src.Bytes[0], int(src.Kind), rows, src.Stride, origin, squares, simd.Wide())
 		} else {
-			packValuesPlain(dst[first:][:rows], src, stride, origin, squares)
+			packRealsPlain(dst[first:][:rows], src, origin, squares, 1)
+		}
+	})
+}
+
+// PackFloats is PackValues for float32 samples. Only the squares are about origin: the rows keep
+// the samples themselves, which is exact in half the memory.
+func PackFloats(dst []Floats, src simd.Table, origin, squares *Row) {
+	strided(src, len(dst), Tile, func(first, rows int, src simd.Table) {
+		if simd.Vectorized() {
+			packFloatsAsm(&dst[first], &src.Bytes[0], int(src.Kind), rows, src.Stride, origin, squares, simd.Wide())
+		} else {
+			packRealsPlain(dst[first:][:rows], src, origin, squares, 0)
 		}
 	})
 }
@@ -150,41 +164,83 @@ func AddClasses(sums []CodeSums, rows []Packed, by *Sorted) {
 // AddValueClasses is AddClasses for real samples.
 func AddValueClasses(sums, rows []Row, by *Sorted) {
 	if !simd.Vectorized() || len(by.runs) == 0 {
-		addValueClassesPlain(sums, rows, by)
+		addRealClassesPlain(sums, rows, by, new(Row))
 		return
 	}
 	_, _ = sums[by.classes-1], rows[len(by.order)-1]
 	addValueClassesAsm(&sums[0], &rows[0], &by.order[0], &by.runs[0], len(by.runs), simd.Wide())
 }
 
-// AddPowers takes in the runs of src, samples long, that begin at starts. For each tile, dst has a row with an
-// origin, and then a row for each power of the distance from it up to powers, which is 2, 4 or 8.
-func AddPowers(dst []Row, src []int16, starts []int, samples, powers int) {
-	addPowers(addPowersAsm, dst, src, starts, samples, powers)
+// AddFloatClasses is AddValueClasses for the distances of rows from origin.
+func AddFloatClasses(sums []Row, rows []Floats, by *Sorted, origin *Row) {
+	if !simd.Vectorized() || len(by.runs) == 0 {
+		addRealClassesPlain(sums, rows, by, origin)
+		return
+	}
+	_, _ = sums[by.classes-1], rows[len(by.order)-1]
+	addFloatClassesAsm(&sums[0], &rows[0], &by.order[0], &by.runs[0], len(by.runs), origin, simd.Wide())
 }
 
-// AddValuePowers is AddPowers for real samples.
-func AddValuePowers(dst []Row, src []float64, starts []int, samples, powers int) {
-	addPowers(addValuePowersAsm, dst, src, starts, samples, powers)
+// Weighing says how the sums of some classes are centred, as by Centre, and their squares weighted.
+type Weighing struct {
+	Counts, Weights []float64 // by class
+	Whole, Fraction *Row
 }
 
-func addPowers[T Sample](asm func(*Row, *T, *int, int, int, int, bool),
-	dst []Row, src []T, starts []int, samples, powers int,
-) {
+// WeighClasses is AddClasses, Centre and WeighSquares in one, without a table of sums. By is not of a pair.
+func WeighClasses(sum *Row, rows []Packed, by *Sorted, w Weighing) {
+	if !simd.Vectorized() || len(by.runs) == 0 {
+		weighClassesPlain(sum, by, w, func(sums []CodeSums) { addClassesPlain(sums, rows, by) })
+		return
+	}
+	*sum, _, _, _ = Row{}, w.Counts[by.classes-1], w.Weights[by.classes-1], rows[len(by.order)-1]
+	weighClassesAsm(sum, &rows[0], &by.order[0], &by.runs[0], len(by.runs),
+		&w.Counts[0], &w.Weights[0], w.Whole, w.Fraction, simd.Wide())
+}
+
+// WeighValueClasses is WeighClasses for real samples.
+func WeighValueClasses(sum *Row, rows []Row, by *Sorted, w Weighing) {
+	if !simd.Vectorized() || len(by.runs) == 0 {
+		weighClassesPlain(sum, by, w, func(sums []Row) { AddValueClasses(sums, rows, by) })
+		return
+	}
+	*sum, _, _, _ = Row{}, w.Counts[by.classes-1], w.Weights[by.classes-1], rows[len(by.order)-1]
+	weighValueClassesAsm(sum, &rows[0], &by.order[0], &by.runs[0], len(by.runs),
+		&w.Counts[0], &w.Weights[0], w.Whole, w.Fraction, simd.Wide())
+}
+
+// AddPowers takes in so many samples from each of starts, which count src's bytes. For each tile, dst has a row with
+// an origin, and then a row for each power of the distance from it up to powers, which is 2, 4 or 8.
+// What lies ahead bytes after each sample is fetched into cache.
+func AddPowers(dst []Row, src simd.Table, starts []int, samples, powers, ahead int) {
 	if !simd.Vectorized() || len(starts) == 0 || samples == 0 {
 		addPowersPlain(dst, src, starts, samples, powers)
 		return
 	}
-	tiles := (samples + Tile - 1) / Tile
-	_, _ = dst[tiles*(1+powers)-1], src[slices.Min(starts)]
-	if slices.Max(starts)+tiles*Tile <= len(src) {
-		asm(&dst[0], &src[0], &starts[0], len(starts), tiles, powers, simd.Wide())
+	tiles, kind := (samples+Tile-1)/Tile, int(src.Kind)
+	_ = dst[tiles*(1+powers)-1]
+	// The traces before the first that would run past the end of src go together.
+	room, whole := max(0, len(src.Bytes)+1-tiles*Tile*src.Kind.Size()), 0
+	for whole < len(starts) && uint(starts[whole]) < uint(room) {
+		whole++
+	}
+	if whole > 0 {
+		addPowersAsm(&dst[0], &src.Bytes[0], kind, &starts[0], whole, samples, powers, ahead, simd.Wide())
+	}
+	for _, start := range starts[whole:] {
+		row := padded(src.Kind, src.Bytes[start:][:samples*src.Kind.Size()], tiles*Tile)
+		addPowersAsm(&dst[0], &row.Bytes[0], kind, new(int), 1, samples, powers, 0, simd.Wide())
+	}
+}
+
+// MulAddRow adds a times b to sum.
+func MulAddRow(sum, a, b *Row) {
+	if simd.Vectorized() {
+		mulAddRowAsm(sum, a, b, simd.Wide())
 		return
 	}
-	padded, first := make([]T, tiles*Tile), new(int)
-	for _, start := range starts {
-		copy(padded, src[start:][:samples])
-		asm(&dst[0], &padded[0], first, 1, tiles, powers, simd.Wide())
+	for j := range sum {
+		sum[j] += a[j] * b[j]
 	}
 }
 

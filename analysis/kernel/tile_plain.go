@@ -1,16 +1,21 @@
 package kernel
 
-import "math"
+import (
+	"math"
+
+	"github.com/leakloop/leakloop/internal/simd"
+)
 
 const lowBias = 1 << 15
 
 func unpack(word uint32) (low, high int32) { return int32(word&0xffff) - lowBias, int32(word) >> 16 }
 
-func packPlain(dst []Packed, src []int16, stride int) {
+func packPlain(dst []Packed, src simd.Table) {
+	var row Row
 	for i := range dst {
-		row := src[i*stride:][:Tile]
+		src.Read(row[:], i)
 		for j := range dst[i] {
-			dst[i][j] = uint32(uint16(row[j])^lowBias) | uint32(row[j+Tile/2])<<16
+			dst[i][j] = uint32(int32(row[j])+lowBias) | uint32(int32(row[j+Tile/2]))<<16
 		}
 	}
 }
@@ -49,23 +54,32 @@ func addClassesPlain(sums []CodeSums, rows []Packed, by *Sorted) {
 	}
 }
 
-func packValuesPlain(dst []Row, src []float64, stride int, origin, squares *Row) {
+// packRealsPlain stores each sample less shift times its origin.
+func packRealsPlain[T float32 | float64](dst [][Tile]T, src simd.Table, origin, squares *Row, shift float64) {
+	var row Row
 	for i := range dst {
-		for t, v := range src[i*stride:][:Tile] {
-			d := v - origin[t]
-			dst[i][t] = d
-			squares[t] += d * d
+		src.Read(row[:], i)
+		for t, v := range &row {
+			dst[i][t] = T(v - shift*origin[t])
+			squares[t] += (v - origin[t]) * (v - origin[t])
 		}
 	}
 }
 
-func addValueClassesPlain(sums, rows []Row, by *Sorted) {
+func addRealClassesPlain[T float32 | float64](sums []Row, rows [][Tile]T, by *Sorted, origin *Row) {
 	for i, class := range by.all {
 		sum := &sums[class]
 		for t, v := range &rows[i] {
-			sum[t] += v
+			sum[t] += float64(v) - origin[t]
 		}
 	}
+}
+
+func weighClassesPlain[T int32 | float64](sum *Row, by *Sorted, w Weighing, add func(sums [][Tile]T)) {
+	sums, centred := make([][Tile]T, by.classes), make([]Row, by.classes)
+	add(sums)
+	centrePlain(centred, sums, w.Counts[:by.classes], w.Whole, w.Fraction)
+	weighSquaresPlain(sum, centred, w.Weights[:by.classes])
 }
 
 func centrePlain[T int32 | float64](dst []Row, sums [][Tile]T, counts []float64, whole, fraction *Row) {
@@ -119,14 +133,19 @@ func rowPeaksPlain(peaks []float64, rows []Row, scale *Row) {
 	}
 }
 
-func addPowersPlain[T Sample](dst []Row, src []T, starts []int, samples, powers int) {
+func addPowersPlain(dst []Row, src simd.Table, starts []int, samples, powers int) {
+	var row Row
 	for _, start := range starts {
-		for t, v := range src[start:][:samples] {
-			rows, j := dst[t/Tile*(1+powers):][:1+powers], t%Tile
-			d, power := float64(v)-rows[0][j], 1.0
-			for k := 1; k < len(rows); k++ {
-				power *= d
-				rows[k][j] += power
+		trace := simd.Table{Kind: src.Kind, Bytes: src.Bytes[start:]}
+		for first := 0; first < samples; first += Tile {
+			rows, values := dst[first/Tile*(1+powers):][:1+powers], row[:min(Tile, samples-first)]
+			trace.From(0, first).Read(values, 0)
+			for j, v := range values {
+				d, power := v-rows[0][j], 1.0
+				for k := 1; k < len(rows); k++ {
+					power *= d
+					rows[k][j] += power
+				}
 			}
 		}
 	}

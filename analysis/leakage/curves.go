@@ -63,6 +63,8 @@ func (s *snrSums) Add(b *capture.Batch) {
 	s.moments.Add(b)
 }
 
+func (s *snrSums) Finite() bool { return s.moments.Finite() }
+
 // read shares alpha among the labels at so many samples, of which these sums may be a window.
 func (s *snrSums) read(weighting stats.Weighting, alpha float64, samples int) *SNRCurves {
 	c := &SNRCurves{Traces: s.snr.Traces(), Variance: make([]float64, s.samples)}

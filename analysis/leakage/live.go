@@ -16,7 +16,7 @@ import (
 // Budget bounds a live analysis, which covers as many samples from the start of a trace as fit.
 type Budget struct {
 	Traces int // that it will be fed at most; 0 is any number
-	// Bytes are for its sums and one reading; 0 is no limit. A copy of the covered part of a batch comes on top.
+	// Bytes are for its sums and one reading; 0 is no limit.
 	Bytes int
 }
 
@@ -55,7 +55,6 @@ func (b Budget) CPA(layout capture.Layout, options stats.CPAOptions) Footprint {
 // live is what the live analyses share. Like the estimators, they are not safe for concurrent use.
 type live struct {
 	Footprint
-	cropped capture.Batch
 }
 
 func (l *live) layout(whole capture.Layout) capture.Layout {
@@ -63,12 +62,12 @@ func (l *live) layout(whole capture.Layout) capture.Layout {
 	return whole
 }
 
-// crop returns the covered samples of b. They last until the next call.
+// crop returns the covered samples of b, where they lie.
 func (l *live) crop(b *capture.Batch) *capture.Batch {
 	if l.Whole() {
 		return b
 	}
-	return Load(capture.Crop(b, 0, l.Covered), &l.cropped)
+	return b.WithTable(b.Table(), l.Covered)
 }
 
 // LiveSNR follows the SNR of some labels through a capture.

@@ -28,58 +28,74 @@ type cost struct {
 	sums, result int
 	// quickest is the widest window whose sums stay in cache. It counts where part of a trace can be read cheaply.
 	quickest int
+	// traces in one batch repay a pass over the sums.
+	traces int
 }
 
 // classCost is that of an analysis by class sums. Its window is also narrow enough for a batch to have traces that
 // repay sorting and, where the set has few, for them all to stay in cache.
 func classCost(set capture.Set, sums, result int) cost {
-	if set.Shape().Float || set.Len() < 2048 {
-		return cost{sums, result, 2048}
+	if set.Shape().Float && set.Shape().Samples > 8192 {
+		return cost{sums, result, 4096, sums / 4}
 	}
-	return cost{sums, result, 8192}
+	return cost{sums, result, 8192, sums / 4}
+}
+
+// estimator sums the samples of batches, which may be lent.
+type estimator interface {
+	Add(*capture.Batch)
+	Finite() bool
 }
 
 // window is a run of a set's samples that is analysed in one pass.
 type window struct {
 	capture.Set
 	first    int
+	loan     capture.Loan
 	batch    *capture.Batch      // to read into
 	progress func(share float64) // of this pass
 }
 
-// feed passes every trace of the window to add.
-func (w window) feed(ctx context.Context, add func(*capture.Batch)) error {
-	return w.try(ctx, func(b *capture.Batch) error {
-		add(b)
-		return nil
-	})
-}
-
-// try is feed for an add that can fail.
-func (w window) try(ctx context.Context, add func(*capture.Batch) error) error {
+// feed passes every trace of the window to e, once check, which may be nil, has accepted its labels.
+func (w window) feed(ctx context.Context, e estimator, check func(*capture.Batch) error) error {
 	done := 0
-	return capture.StreamInto(ctx, w.Set, w.batch, func(b *capture.Batch) error {
-		err := add(b)
+	return capture.Borrow(ctx, w.Set, w.loan, w.batch, func(b *capture.Batch) error {
+		if check != nil {
+			if err := check(b); err != nil {
+				return err
+			}
+		}
+		e.Add(b)
 		done += b.Len()
 		w.progress(float64(done) / float64(w.Len()))
-		return err
-	})
+		return nil
+	}, e.Finite)
 }
+
+const (
+	// A lent batch has about lentBytes of samples, to stay in the last cache, and at most lentTraces.
+	lentBytes, lentTraces = 16 << 20, 1 << 15
+	// A batch may take leastLent bytes even where the sums take the whole budget.
+	leastLent = capture.StreamBytes
+)
 
 // windows calls use for each window of set in turn.
 func (s Sweep) windows(ctx context.Context, set capture.Set, c cost, use func(window) error) error {
-	budget, samples := cmp.Or(s.Bytes, defaultSweepBytes), set.Shape().Samples
-	width := max(1, max(budget/4, budget-capture.StreamBytes-samples*c.result)/c.sums)
+	budget, layout := cmp.Or(s.Bytes, defaultSweepBytes), set.Shape()
+	samples, batch := layout.Samples, new(capture.Batch)
+	width := min(samples, max(1, max(budget/4, budget-leastLent-samples*c.result)/c.sums))
 	if _, cheap := set.(capture.Cropper); cheap {
 		width = min(width, c.quickest)
 	}
-	passes := (samples + width - 1) / width
-	width = (samples + passes - 1) / max(1, passes)
-	batch := new(capture.Batch)
+	layout.Samples = width
+	loan := capture.Loan{
+		Traces: min(lentTraces, max(1, c.traces, lentBytes/layout.TraceBytes())),
+		Bytes:  max(leastLent, budget-width*c.sums-samples*c.result),
+	}
 	for first := 0; first < samples; first += width {
 		end := min(samples, first+width)
-		w := window{set, first, batch, s.part(float64(first)/float64(samples), float64(end)/float64(samples)).Progress}
-		if passes > 1 {
+		w := window{set, first, loan, batch, s.part(float64(first)/float64(samples), float64(end)/float64(samples)).Progress}
+		if width < samples {
 			w.Set = capture.Crop(set, first, end)
 		}
 		if err := ctx.Err(); err != nil {
@@ -119,7 +135,7 @@ func (s Sweep) snrWindows(ctx context.Context, set capture.Set, labels []stats.L
 	sums, c := newSNRSums(set.Shape(), labels), classCost(set, snrBytes(set.Shape(), labels, set.Len()), resultBytes)
 	return s.windows(ctx, set, c, func(w window) error {
 		sums.reset(w.Shape().Samples, w.Len())
-		if err := w.feed(ctx, sums.Add); err != nil {
+		if err := w.feed(ctx, sums, nil); err != nil {
 			return err
 		}
 		return use(w.first, sums.read(weighting, s.Alpha, set.Shape().Samples))
@@ -158,9 +174,9 @@ func (s Sweep) ttestWindows(ctx context.Context, set capture.Set, highest stats.
 	use func(first int, c *TCurves) error,
 ) error {
 	test := stats.NewTTest(withoutSamples(set), highest)
-	return s.windows(ctx, set, cost{ttestBytes(highest), resultBytes, 8192}, func(w window) error {
+	return s.windows(ctx, set, cost{ttestBytes(highest), resultBytes, 8192, 128}, func(w window) error {
 		test.Reset(w.Shape().Samples)
-		if err := w.feed(ctx, test.Add); err != nil {
+		if err := w.feed(ctx, test, nil); err != nil {
 			return err
 		}
 		return use(w.first, readTTest(test, s.Alpha, tests))
@@ -173,7 +189,11 @@ func (s Sweep) TTest(ctx context.Context, set capture.Set, options TTestOptions)
 	var tuples TCurve
 	if len(options.Tuples) > 0 {
 		test := stats.NewTupleTest(set.Shape(), options.Tuples)
-		if err := (window{set, 0, new(capture.Batch), s.part(0, 0.5).Progress}).feed(ctx, test.Add); err != nil {
+		err := stats.Feed(ctx, set, func(b *capture.Batch) {
+			test.Add(b)
+			s.report(float64(test.Traces()) / float64(2*set.Len()))
+		})
+		if err != nil {
 			return nil, err
 		}
 		tuples = test.Curve()
@@ -200,14 +220,13 @@ func (s Sweep) cpaWindows(ctx context.Context, set capture.Set, options stats.CP
 	return s.windows(ctx, set, classCost(set, stats.CPABytes(set.Shape(), options, set.Len()), 0), func(w window) error {
 		cpa.Reset(w.Shape().Samples, w.Len())
 		var key []byte
-		err := w.try(ctx, func(b *capture.Batch) error {
+		err := w.feed(ctx, cpa, func(b *capture.Batch) error {
 			if key == nil {
 				key = slices.Clone(b.Key.Row(0))
 			}
 			if b.HasKey && w.first == 0 && !b.Key.AllEqual(key) {
 				return errKeyChanges()
 			}
-			cpa.Add(b)
 			return nil
 		})
 		if err != nil {

@@ -12,7 +12,7 @@ import (
 const (
 	// chunkCodes rows of a tile of codes are summed at once, and fill half of a 512 KiB cache.
 	chunkCodes = 2048
-	// chunkValues rows of real samples take twice that, but fewer would leave a class only one or two.
+	// chunkValues rows of float64 take twice that, but fewer would leave a class only one or two.
 	chunkValues = 1024
 	// runTraces are sorted at once, and pass through a tile while its sums are in cache.
 	runTraces = 1 << 15
@@ -48,7 +48,9 @@ type classSums struct {
 	classTable
 	expected int // traces, if that is known
 	chunks   []chunk
-	scratch  []scratch // by worker
+	// everything has all the traces in one class, while none has been summed.
+	everything kernel.Sorted
+	scratch    []scratch // by worker
 }
 
 // classTable is what classSums saves.
@@ -100,7 +102,7 @@ func (s *classSums) fits(t *classTable) bool {
 	}
 	held := len(t.Held[0])
 	for p, classes := range t.Held {
-		if len(classes) != held || held > 0 && int(slices.Max(classes)) >= s.partitions[p].classes {
+		if len(classes) != held || held > mostHeld || held > 0 && int(slices.Max(classes)) >= s.partitions[p].classes {
 			return false
 		}
 	}
@@ -114,6 +116,19 @@ func (s *classSums) rows() int { return s.firstRow[len(s.partitions)] }
 
 // sizes returns the number of traces in each class of a partition.
 func (s *classSums) sizes(p int) []float64 { return s.Sizes[s.firstRow[p]:s.firstRow[p+1]] }
+
+// allHeld reports whether no trace has gone into the table yet.
+func (s *classSums) allHeld() bool { return len(s.Held[0]) == s.Count }
+
+// Finite is as for Moments.
+func (c *CPA) Finite() bool {
+	for i := range c.sums.Tiles {
+		if !simd.Finite(c.sums.Tiles[i].ValueSquares[:tileWidth(c.sums.layout.Samples, i)]) {
+			return false
+		}
+	}
+	return true
+}
 
 // holdTraces is how many traces are held back at most.
 func holdTraces(rows int) int { return min(mostHeld, rows) }
@@ -200,7 +215,11 @@ func (s *classSums) flush(b *capture.Batch, held int) {
 		copy(s.Spilled, s.Summed)
 	}
 	copy(s.Summed, s.Sizes)
-	s.sort(held, true)
+	kind, size := b.Table().Kind, chunkCodes
+	if kind == simd.Float64 {
+		size = chunkValues
+	}
+	s.sort(held, size, true)
 	s.makeTables(spill)
 	parallel.For(len(s.Tiles), func(worker, index int) {
 		t, w := &s.Tiles[index], &s.scratch[worker]
@@ -213,7 +232,7 @@ func (s *classSums) flush(b *capture.Batch, held int) {
 			if c.first < held {
 				rows = t.held(c)
 			} else {
-				rows = w.rows.sized(s.layout.Float, c.n)
+				rows = w.rows.sized(kind, c.n, &t.Origin)
 				t.pack(rows, b, c.first-held, index)
 			}
 			for p, from := range s.firstRow[:len(s.partitions)] {
@@ -229,12 +248,8 @@ func (s *classSums) flush(b *capture.Batch, held int) {
 	}
 }
 
-// sort cuts Held into chunks, of which none spans the place cut, and sorts them.
-func (s *classSums) sort(cut int, pair bool) {
-	size := chunkCodes
-	if s.layout.Float {
-		size = chunkValues
-	}
+// sort cuts Held into chunks of up to size traces, of which none spans the place cut, and sorts them.
+func (s *classSums) sort(cut, size int, pair bool) {
 	s.chunks = s.chunks[:0]
 	for _, part := range [][2]int{{0, cut}, {cut, len(s.Held[0])}} {
 		n := part[1] - part[0]

@@ -4,18 +4,24 @@ import (
 	"math"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/internal/parallel"
+	"github.com/leakloop/leakloop/internal/simd"
 )
 
 const (
-	// A kernel call reads this many traces side by side, few enough for the prefetcher to follow.
-	stripeTraces = 8
-	// Short traces lie together, and it reads about this many samples of them.
-	stripeRun = 8192
-	// Their sums over this many tiles stay in cache.
+	// A kernel call reads about this many traces side by side, few enough for the prefetcher to follow,
+	// and fetches what lies stripeAhead bytes further along each.
+	stripeTraces, stripeAhead = 16, 512
+	// Traces of up to shortTrace bytes lie together. They go in blocks of blockBytes, while the next is fetched.
+	shortTrace, blockBytes = 2048, 16 << 10
+	// The sums of this many tiles stay in cache.
 	stripeTiles = 64
+	// Traces of up to partTiles are shared among workers in mostParts parts, each of at least partTraces.
+	partTiles, mostParts, partTraces = 16, 8, 512
 	// Squared distances between codes are below 2^32, so float64 sums this many of them exactly.
 	exactSquares = 1 << 20
 	// originTraces are enough to find an origin well within the noise.
@@ -32,7 +38,9 @@ type Moments struct {
 	layout capture.Layout
 	powers int // 2, 4 or 8
 	momentSums
-	starts []int // scratch
+	// Scratch: the batch's first few traces, and the sums of each of its parts but the first.
+	first []int
+	parts []kernel.Row
 }
 
 // momentSums is what Moments saves.
@@ -67,74 +75,129 @@ func (m *Moments) Reset(samples int) {
 func (m *Moments) Traces() int { return m.Count }
 
 // Add takes in a batch.
-func (m *Moments) Add(b *capture.Batch) { m.add(b, 0, 0) }
+func (m *Moments) Add(b *capture.Batch) { addMoments(b, m) }
 
-// starts appends where in b's samples those traces begin whose flags within mask are want.
-func starts(found []int, b *capture.Batch, mask, want capture.Flags) []int {
-	for i, flags := range b.Flags {
-		if flags&mask == want {
-			found = append(found, i*b.Samples)
+// Finite reports whether every sample seen was finite, as far as the sums can tell.
+func (m *Moments) Finite() bool {
+	for tile := range ceilDiv(m.layout.Samples, kernel.Tile) {
+		if !simd.Finite(m.tile(m.Rows, tile)[2][:tileWidth(m.layout.Samples, tile)]) {
+			return false
 		}
 	}
-	return found
+	return true
 }
 
-// cell returns the origin of sample t for power 0, and else its sum of that power.
-func (m *Moments) cell(t, power int) *float64 {
-	return &m.Rows[t/kernel.Tile*(1+m.powers)+power][t%kernel.Tile]
+// tile returns one tile's origin and sums, among rows that are laid out as m.Rows.
+func (m *Moments) tile(rows []kernel.Row, index int) []kernel.Row {
+	return rows[index*(1+m.powers):][:1+m.powers]
 }
 
-// add takes in the traces whose flags within mask are want.
-func (m *Moments) add(b *capture.Batch, mask, want capture.Flags) {
-	mustMatch(m.layout, b.Layout)
-	m.starts = starts(m.starts[:0], b, mask, want)
-	tiles := ceilDiv(b.Samples, kernel.Tile)
-	step := max(1, min(stripeTiles, ceilDiv(tiles, parallel.Workers())))
-	for run := range slices.Chunk(m.starts, exactSquares) {
-		if m.Load+len(run) > exactSquares {
+func tileWidth(samples, index int) int { return min(kernel.Tile, samples-index*kernel.Tile) }
+
+// addMoments gives b's traces to one estimator or, of two alike, the fixed group to the second.
+// How they are shared out depends on the batch's shape alone, so the number of cores changes no result.
+func addMoments(b *capture.Batch, groups ...*Moments) {
+	for b.Len() > exactSquares {
+		addMoments(b.Slice(0, exactSquares), groups...)
+		b = b.Slice(exactSquares, b.Len())
+	}
+	tiles, parts := ceilDiv(b.Samples, kernel.Tile), 1
+	if tiles <= partTiles {
+		parts = max(1, min(mostParts, b.Len()/partTraces))
+	}
+	for group, m := range groups {
+		mustMatch(m.layout, b.Layout)
+		if m.Load+b.Len() > exactSquares {
 			m.spill()
 		}
-		parallel.For(ceilDiv(tiles, step), func(_, stripe int) {
-			first := stripe * step * kernel.Tile
-			dst, width := m.Rows[stripe*step*(1+m.powers):], min(step*kernel.Tile, b.Samples-first)
-			for at := 0; m.Count == 0 && at < width; at += kernel.Tile {
-				origins(dst[at/kernel.Tile*(1+m.powers)][:min(kernel.Tile, width-at)], b, run, first+at)
+		m.first, m.parts = m.first[:0], zeroed(m.parts, (parts-1)*len(m.Rows))
+		for i := 0; m.Count == 0 && i < b.Len() && len(m.first) < originTraces; i++ {
+			if groupOf(b.Flags[i], len(groups)) == group {
+				m.first = append(m.first, i)
 			}
-			for few := range slices.Chunk(run, max(stripeTraces, stripeRun/b.Samples)) {
-				if b.Float {
-					kernel.AddValuePowers(dst, b.Values[first:], few, width, m.powers)
-				} else {
-					kernel.AddPowers(dst, b.Codes[first:], few, width, m.powers)
-				}
-			}
-		})
-		m.Count, m.Load = m.Count+len(run), m.Load+len(run)
-	}
-}
-
-// origins sets dst, which is zero, to values near the means of the samples from first on in the traces at starts.
-// They are codes if those are, and exact where all traces are equal.
-func origins(dst []float64, b *capture.Batch, starts []int, first int) {
-	starts = starts[:min(len(starts), originTraces)]
-	if b.Float {
-		means(dst, b.Values[first:], starts)
-		return
-	}
-	means(dst, b.Codes[first:], starts)
-	for j, mean := range dst {
-		dst[j] = math.RoundToEven(mean)
-	}
-}
-
-func means[T kernel.Sample](dst []float64, src []T, starts []int) {
-	base := src[starts[0]:][:len(dst)]
-	for _, start := range starts[1:] {
-		for j, v := range src[start:][:len(dst)] {
-			dst[j] += float64(v) - float64(base[j])
 		}
 	}
-	for j, v := range base {
-		dst[j] = float64(v) + dst[j]/float64(len(starts))
+	stripes := min(max(1, tiles), max(ceilDiv(tiles, stripeTiles), ceilDiv(parallel.Workers(), parts)))
+	var sizes [mostParts][2]int
+	parallel.For(stripes*parts, func(_, job int) {
+		stripe, part := job%stripes, job/stripes
+		counted := addStripe(b.Slice(part*b.Len()/parts, (part+1)*b.Len()/parts), b.Table(), groups, part,
+			stripe*tiles/stripes, (stripe+1)*tiles/stripes)
+		if stripe == 0 {
+			sizes[part] = counted
+		}
+	})
+	for group, m := range groups {
+		for i := range m.parts {
+			if i%(1+m.powers) > 0 {
+				floats.Add(m.Rows[i%len(m.Rows)][:], m.parts[i][:])
+			}
+		}
+		for _, n := range sizes {
+			m.Count, m.Load = m.Count+n[group], m.Load+n[group]
+		}
+	}
+}
+
+// groupOf returns the place of a trace's estimator among one or two.
+func groupOf(flags capture.Flags, groups int) int { return int(flags/capture.Fixed) & (groups - 1) }
+
+// addStripe takes in some tiles of one part of a batch, whose samples are all, and returns the sizes of its groups.
+func addStripe(b *capture.Batch, all simd.Table, groups []*Moments, part, from, to int) (sizes [2]int) {
+	var sums [2][]kernel.Row
+	for group, m := range groups {
+		rows := m.Rows
+		if part > 0 {
+			rows = m.parts[(part-1)*len(m.Rows):]
+		}
+		sums[group] = rows[from*(1+m.powers):]
+		for index := from; index < to; index++ {
+			origin := m.tile(rows, index)[0][:tileWidth(b.Samples, index)]
+			if len(m.first) > 0 {
+				origins(origin, all.From(0, index*kernel.Tile), m.first)
+			} else if part > 0 {
+				copy(origin, m.tile(m.Rows, index)[0][:])
+			}
+		}
+	}
+	src, width := b.Table().From(0, from*kernel.Tile), min(b.Samples, to*kernel.Tile)-from*kernel.Tile
+	const longest = 256
+	block, ahead := stripeTraces*len(groups), stripeAhead
+	if src.Stride <= shortTrace {
+		block = min(longest, max(block, blockBytes/src.Stride))
+		ahead = block * src.Stride
+	}
+	var starts [2][longest]int
+	start := 0
+	for few := range slices.Chunk(b.Flags, block) {
+		var others, fixed uint
+		for _, flags := range few { // without a branch, which would be a coin toss
+			group := uint(groupOf(flags, len(groups)))
+			starts[0][others%longest], starts[1][fixed%longest] = start, start
+			others, fixed, start = others+1-group, fixed+group, start+src.Stride
+		}
+		for group, n := range []uint{others, fixed}[:len(groups)] {
+			kernel.AddPowers(sums[group], src, starts[group][:n], width, groups[group].powers, ahead)
+			sizes[group] += int(n)
+		}
+	}
+	return sizes
+}
+
+// origins sets dst, of up to a tile, to values near the means of the first columns of src, from a few of its rows.
+// They are codes if those are, and exact where all rows are equal.
+func origins(dst []float64, src simd.Table, rows []int) {
+	var sums [3]kernel.Row
+	var starts [originTraces]int
+	rows = rows[:min(len(rows), originTraces)]
+	for i, row := range rows {
+		starts[i] = row * src.Stride
+	}
+	src.Read(sums[0][:len(dst)], rows[0])
+	kernel.AddPowers(sums[:], src, starts[1:len(rows)], len(dst), 2, stripeAhead)
+	floats.AddScaledTo(dst, sums[0][:len(dst)], 1/float64(len(rows)), sums[1][:len(dst)])
+	for j := 0; j < len(dst) && src.Kind < simd.Float32; j++ {
+		dst[j] = math.RoundToEven(dst[j])
 	}
 }
 
@@ -144,21 +207,18 @@ func (m *Moments) spill() {
 		return
 	}
 	for t := range m.Squares {
-		sum := m.cell(t, 2)
+		sum := &m.tile(m.Rows, t/kernel.Tile)[2][t%kernel.Tile]
 		m.Squares[t] += int64(*sum)
 		*sum = 0
 	}
 }
 
-// sums fills s, as far as it goes, with the sums of powers of sample t's distance from its origin.
-func (m *Moments) sums(s []float64, t int) {
-	s[0] = float64(m.Count)
-	for power := 1; power < len(s); power++ {
-		s[power] = *m.cell(t, power)
+// squares returns the sum of the squared distances of sample t from its origin, given the part of it in m.Rows.
+func (m *Moments) squares(t int, recent float64) float64 {
+	if m.Load == m.Count || m.layout.Float {
+		return recent
 	}
-	if !m.layout.Float {
-		s[2] = float64(m.Squares[t] + int64(s[2]))
-	}
+	return float64(m.Squares[t] + int64(recent))
 }
 
 // shift takes the sums of the powers of some values, from the 0th on, and turns them into
@@ -173,36 +233,48 @@ func shift(sums []float64, d float64) {
 
 // At returns the mean of sample t and its variance (over N, not N-1).
 func (m *Moments) At(t int) (mean, variance float64) {
-	var c central
-	c.read(m, t, 2)
-	return c.origin + c.offset, c.moment[2]
+	rows, j, n := m.tile(m.Rows, t/kernel.Tile), t%kernel.Tile, float64(max(1, m.Count))
+	offset, squares := rows[1][j]/n, m.squares(t, rows[2][j])
+	if variation := squares - offset*rows[1][j]; variation > resolution*squares {
+		variance = variation / n
+	}
+	return rows[0][j] + offset, variance
 }
 
-// central is one sample's mean, in two parts, and its central moments by their degree.
+// central is the means of a tile's samples, in two parts, and their central moments by degree.
 type central struct {
-	origin, offset float64
-	moment         [1 + mostPowers]float64
+	origin, offset kernel.Row
+	moment         [1 + mostPowers]kernel.Row
 }
 
-// read sets c to sample t's moments up to some degree.
-func (c *central) read(m *Moments, t, degree int) {
-	s, share := c.moment[:1+degree], 1/float64(max(1, m.Count))
-	m.sums(s, t)
-	squares := s[2]
-	c.origin, c.offset = *m.cell(t, 0), s[1]/max(1, s[0])
-	shift(s, -c.offset)
-	if s[2] <= resolution*squares {
-		share = 0
+// read sets c to a tile's moments up to some degree.
+func (c *central) read(m *Moments, tile, degree int) {
+	rows, s, n := m.tile(m.Rows, tile), c.moment[:1+degree], float64(max(1, m.Count))
+	c.origin = rows[0]
+	copy(s[1:], rows[1:])
+	var back, share kernel.Row
+	for j := range tileWidth(m.layout.Samples, tile) {
+		s[0][j], s[2][j], c.offset[j] = float64(m.Count), m.squares(tile*kernel.Tile+j, s[2][j]), s[1][j]/n
+		if back[j] = -c.offset[j]; s[2][j]+back[j]*s[1][j] > resolution*s[2][j] {
+			share[j] = 1 / n
+		}
 	}
-	for k := range s {
-		s[k] *= share
+	for from := 1; from <= degree; from++ { // as shift does
+		for k := degree; k >= from; k-- {
+			kernel.MulAddRow(&s[k], &back, &s[k-1])
+		}
+	}
+	for k := 2; k <= degree; k++ {
+		sums := s[k]
+		s[k] = kernel.Row{}
+		kernel.MulAddRow(&s[k], &sums, &share)
 	}
 }
 
-// tail is how far, in standard deviations, a sample's rare values lie: 0 for Gaussian
-// noise, and the root of N if one trace in N differs from all the others.
-func (c *central) tail() float64 {
-	variance := c.moment[2]
-	skew, kurtosis := ratio(c.moment[3], variance*math.Sqrt(variance)), ratio(c.moment[4], variance*variance)
+// tail is how far, in standard deviations, the rare values of the tile's sample j lie: 0 for
+// Gaussian noise, and the root of N if one trace in N differs from all the others.
+func (c *central) tail(j int) float64 {
+	variance := c.moment[2][j]
+	skew, kurtosis := ratio(c.moment[3][j], variance*math.Sqrt(variance)), ratio(c.moment[4][j], variance*variance)
 	return max(math.Abs(skew), math.Sqrt(max(0, kurtosis-3)))
 }

@@ -110,12 +110,7 @@ func (p *pairSums) add(b *capture.Batch, offset int) {
 				return
 			}
 			s := p.strips[job]
-			values, squares := s.values[p.held:][:n], s.squares[p.held:]
-			if b.Float {
-				kernel.Standardize(values, squares, b.Values[s.first-offset:], b.Samples, &s.mean, &s.scale)
-			} else {
-				kernel.Standardize(values, squares, b.Codes[s.first-offset:], b.Samples, &s.mean, &s.scale)
-			}
+			kernel.Standardize(s.values[p.held:][:n], s.squares[p.held:], b.Table().From(0, s.first-offset), &s.mean, &s.scale)
 		})
 		p.held, b = p.held+n, b.Slice(n, b.Len())
 		if p.held == room {

@@ -59,7 +59,8 @@ func ScanPairs(ctx context.Context, set capture.Set, labels []Label, options Pai
 		scores.Partner = append(scores.Partner, make([]int, samples))
 	}
 	pilot := newMoments(set.Shape(), 2)
-	if err := Feed(ctx, set, pilot.Add); err != nil || set.Len() == 0 {
+	loan, batch := capture.Loan{Traces: pairTraces, Bytes: 16 << 20}, new(capture.Batch)
+	if err := capture.Borrow(ctx, set, loan, batch, infallible(pilot.Add), pilot.Finite); err != nil || set.Len() == 0 {
 		return scores, err
 	}
 	passes, blocks := pairPasses(samples, span, len(labels), min(pairTraces, set.Len()), cmp.Or(options.Bytes, 160<<20))
@@ -72,13 +73,13 @@ func ScanPairs(ctx context.Context, set capture.Set, labels []Label, options Pai
 		for _, s := range sums.strips {
 			from, to = min(from, s.first), max(to, min(samples, s.first+side))
 		}
-		err := Feed(ctx, capture.Crop(set, from, to), func(b *capture.Batch) {
+		err := capture.Borrow(ctx, capture.Crop(set, from, to), loan, batch, infallible(func(b *capture.Batch) {
 			sums.add(b, from)
 			done += b.Len() * len(corners)
 			if options.Progress != nil {
 				options.Progress(float64(done) / float64(blocks*set.Len()))
 			}
-		})
+		}), pilot.Finite)
 		if err != nil {
 			return nil, err
 		}
@@ -119,8 +120,12 @@ func pairPasses(samples, span, labels, held, budget int) (passes [][][2]int, blo
 
 // Feed streams a set into an estimator's Add.
 func Feed(ctx context.Context, set capture.Set, add func(*capture.Batch)) error {
-	return capture.Stream(ctx, set, func(b *capture.Batch) error {
+	return capture.Stream(ctx, set, infallible(add))
+}
+
+func infallible(add func(*capture.Batch)) func(*capture.Batch) error {
+	return func(b *capture.Batch) error {
 		add(b)
 		return nil
-	})
+	}
 }

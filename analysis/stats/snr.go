@@ -78,16 +78,23 @@ func (s *SNR) Assess(weighting Weighting, moments *Moments, thresholds []float64
 	for worker := range found {
 		found[worker] = make([][]Leak, len(thresholds))
 	}
+	noises := make([]struct {
+		central
+		end int // of the tile that was read
+	}, parallel.Workers())
 	curves = s.read(weighting, func(worker int, c *classes, between *kernel.Row) {
 		threshold := thresholds[c.label]
 		share := min(threshold/(1+threshold), 1-2*resolution)
+		noise := &noises[worker]
 		for j, total := range c.variation[:c.width] {
 			if between[j] <= share*total {
 				continue // discounting only lowers it
 			}
-			var noise central
-			noise.read(moments, c.first+j, 4)
-			discounted := c.discounted(j, ratio(noise.tail(), 3*math.Sqrt(noise.moment[2])))
+			if noise.end != c.first+c.width {
+				noise.read(moments, c.first/kernel.Tile, 4)
+				noise.end = c.first + c.width
+			}
+			discounted := c.discounted(j, ratio(noise.tail(j), 3*math.Sqrt(noise.moment[2][j])))
 			if evidence := c.snr(j, discounted, discounted); evidence > threshold {
 				found[worker][c.label] = append(found[worker][c.label], Leak{c.first + j, evidence})
 			}
@@ -106,11 +113,19 @@ func (s *SNR) Assess(weighting Weighting, moments *Moments, thresholds []float64
 // classes is one label's classes over one tile.
 type classes struct {
 	*view
-	label      int
-	deviations []kernel.Row // as view.deviations has them
+	label int
+	known []kernel.Row // what rows returns, once it has been needed
 	// The weights that turn squared deviations into the variation between classes.
 	bySize, equal []float64
 	freedom       float64
+}
+
+// rows returns the label's deviations.
+func (c *classes) rows() []kernel.Row {
+	if c.known == nil {
+		c.known = c.deviations(c.label)
+	}
+	return c.known
 }
 
 // read returns the curves, and shows each piece of them to also, with its variation between classes by size.
@@ -133,22 +148,31 @@ func (s *SNR) read(weighting Weighting, also func(worker int, c *classes, betwee
 		w := &works[worker]
 		for label, curve := range curves {
 			w.classes = labels[label]
-			w.view, w.deviations = v, v.deviations(label)
-			kernel.WeighSquares(&w.between, w.deviations, w.bySize)
+			w.view = v
+			v.weigh(&w.between, label, w.bySize)
 			signal := &w.between
 			if weighting == EqualClasses {
 				signal = &w.signal
-				kernel.WeighSquares(signal, w.deviations, w.equal)
+				v.weigh(signal, label, w.equal)
 			}
-			for j := range v.width {
-				curve[v.first+j] = w.snr(j, signal[j], w.between[j])
-			}
+			w.divide(curve[v.first:][:v.width], signal, &w.between)
 			if also != nil {
 				also(worker, &w.classes, &w.between)
 			}
 		}
 	})
 	return curves
+}
+
+// divide sets dst to each sample's snr.
+func (c *classes) divide(dst []float64, signal, between *kernel.Row) {
+	for j, total := range c.variation[:len(dst)] {
+		if noise := total - between[j]; noise > resolution*total {
+			dst[j] = signal[j] / noise
+		} else {
+			dst[j] = c.noiseless(j, signal[j])
+		}
+	}
 }
 
 // snr divides sample j's signal by what the variation between classes leaves of the total.
@@ -162,7 +186,7 @@ func (c *classes) snr(j int, signal, between float64) float64 {
 // noiseless is snr where nothing is left.
 func (c *classes) noiseless(j int, signal float64) float64 {
 	total, traces := c.variation[j], float64(c.sums.Count)
-	if total == 0 || c.freedom < minFreedom || !sharedSignal(c.deviations, c.sums.sizes(c.label), j, total) {
+	if total == 0 || c.freedom < minFreedom || !sharedSignal(c.rows(), c.sums.sizes(c.label), j, total) {
 		return 0
 	}
 	return ratio(signal, traces*leastNoise(c.sums.layout.Float, total/traces))
@@ -170,9 +194,10 @@ func (c *classes) noiseless(j int, signal float64) float64 {
 
 // discounted returns sample j's variation between classes, each discounted by scale times its mean.
 func (c *classes) discounted(j int, scale float64) (between float64) {
+	rows := c.rows()
 	for class, inverse := range c.bySize {
-		mean := c.deviations[class][j] * inverse
-		between += c.deviations[class][j] * mean / (1 + scale*math.Abs(mean))
+		mean := rows[class][j] * inverse
+		between += rows[class][j] * mean / (1 + scale*math.Abs(mean))
 	}
 	return between
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/internal/parallel"
+	"github.com/leakloop/leakloop/internal/simd"
 )
 
 // tile holds the class sums of kernel.Tile neighbouring samples. A class's sum
@@ -35,6 +36,9 @@ type (
 	tileRows struct {
 		codes  []kernel.Packed
 		values []kernel.Row
+		// floats take the place of values for a lent batch of float32. They are not yet distances from origin.
+		floats []kernel.Floats
+		origin *kernel.Row
 	}
 	tileSums struct {
 		codes  []kernel.CodeSums
@@ -50,20 +54,27 @@ type scratch struct {
 	view  *view
 }
 
-// sized makes r hold n rows.
-func (r *tileRows) sized(float bool, n int) tileRows {
-	if float {
+// sized returns n rows for samples of some kind, in r's memory.
+func (r *tileRows) sized(kind simd.Kind, n int, origin *kernel.Row) tileRows {
+	switch kind {
+	case simd.Float64:
 		r.values = resized(r.values, n)
-	} else {
-		r.codes = resized(r.codes, n)
+		return tileRows{values: r.values}
+	case simd.Float32:
+		r.floats = resized(r.floats, n)
+		return tileRows{floats: r.floats, origin: origin}
 	}
-	return *r
+	r.codes = resized(r.codes, n)
+	return tileRows{codes: r.codes}
 }
 
 func (s tileSums) add(rows tileRows, by *kernel.Sorted) {
-	if len(rows.codes) > 0 {
+	switch {
+	case len(rows.codes) > 0:
 		kernel.AddClasses(s.codes, rows.codes, by)
-	} else {
+	case len(rows.floats) > 0:
+		kernel.AddFloatClasses(s.values, rows.floats, by, rows.origin)
+	default:
 		kernel.AddValueClasses(s.values, rows.values, by)
 	}
 }
@@ -76,24 +87,26 @@ func (t *tile) sums(from, to int) tileSums {
 }
 
 func (t *tile) held(c chunk) tileRows {
-	return tileRows{part(t.HeldCodes, c.first, c.first+c.n), part(t.HeldValues, c.first, c.first+c.n)}
+	return tileRows{codes: part(t.HeldCodes, c.first, c.first+c.n), values: part(t.HeldValues, c.first, c.first+c.n)}
 }
 
 func (t *tile) chooseOrigin(b *capture.Batch, index int) {
 	if !b.Float {
 		return
 	}
-	first, few := index*kernel.Tile, starts(nil, b.Slice(0, min(b.Len(), originTraces)), 0, 0)
-	origins(t.Origin[:min(kernel.Tile, b.Samples-first)], b, few, first)
+	few := [originTraces]int{0, 1, 2, 3, 4, 5, 6, 7}
+	origins(t.Origin[:tileWidth(b.Samples, index)], b.Table().From(0, index*kernel.Tile), few[:min(len(few), b.Len())])
 }
 
 // pack fills rows from b's traces from first on, and counts their squares.
 func (t *tile) pack(rows tileRows, b *capture.Batch, first, index int) {
-	at := first*b.Samples + index*kernel.Tile
-	if b.Float {
-		kernel.PackValues(rows.values, b.Values[at:], b.Samples, &t.Origin, &t.ValueSquares)
-	} else {
-		kernel.Pack(rows.codes, b.Codes[at:], b.Samples, &t.CodeSquares)
+	switch src := b.Table().From(first, index*kernel.Tile); {
+	case !b.Float:
+		kernel.Pack(rows.codes, src, &t.CodeSquares)
+	case len(rows.floats) > 0:
+		kernel.PackFloats(rows.floats, src, &t.Origin, &t.ValueSquares)
+	default:
+		kernel.PackValues(rows.values, src, &t.Origin, &t.ValueSquares)
 	}
 }
 
@@ -152,7 +165,10 @@ func (s *classSums) visit(read func(worker int, v *view)) {
 	if s.Count == 0 {
 		return
 	}
-	s.sort(0, false)
+	s.sort(0, mostHeld, false) // into one chunk
+	if s.allHeld() {
+		s.everything.Sort(make([]uint16, s.Count))
+	}
 	parallel.For(len(s.Tiles), func(worker, index int) {
 		w := &s.scratch[worker]
 		if w.view == nil {
@@ -160,7 +176,7 @@ func (s *classSums) visit(read func(worker int, v *view)) {
 		}
 		v := w.view
 		v.tile, v.first = &s.Tiles[index], index*kernel.Tile
-		v.width = min(kernel.Tile, s.layout.Samples-v.first)
+		v.width = tileWidth(s.layout.Samples, index)
 		v.measure()
 		read(worker, v)
 	})
@@ -170,7 +186,12 @@ func (s *classSums) visit(read func(worker int, v *view)) {
 func (v *view) measure() {
 	v.variation, v.whole, v.fraction = kernel.Row{}, kernel.Row{}, kernel.Row{}
 	var total kernel.Row
-	sums := v.deviations(0) // from zero
+	var sums []kernel.Row // from zero
+	if v.sums.allHeld() {
+		sums = v.centred(tileSums{}, []float64{float64(v.sums.Count)}, &v.sums.everything)
+	} else {
+		sums = v.deviations(0)
+	}
 	for class := range sums {
 		floats.Add(total[:], sums[class][:])
 	}
@@ -195,10 +216,18 @@ func (v *view) measure() {
 // from the mean of all traces. They are the start of v.buffer, and last until the next call.
 func (v *view) deviations(p int) []kernel.Row {
 	s := v.sums
-	counts := s.sizes(p)
-	dst, sums := v.buffer[:len(counts)], v.tile.sums(s.firstRow[p], s.firstRow[p+1])
-	if len(s.chunks) > 0 { // the traces held back go into a copy
-		if s.layout.Float {
+	var by *kernel.Sorted
+	if len(s.chunks) > 0 {
+		by = &s.chunks[0].sorted[p]
+	}
+	return v.centred(v.tile.sums(s.firstRow[p], s.firstRow[p+1]), s.sizes(p), by)
+}
+
+// centred is deviations for classes of given sums and sizes. By sorts the traces that are held back, if there are any.
+func (v *view) centred(sums tileSums, counts []float64, by *kernel.Sorted) []kernel.Row {
+	dst := v.buffer[:len(counts)]
+	if by != nil { // they go into a copy
+		if v.sums.layout.Float {
 			clear(dst[copy(dst, sums.values):])
 			sums.values = dst
 		} else {
@@ -206,9 +235,7 @@ func (v *view) deviations(p int) []kernel.Row {
 			clear(codes[copy(codes, sums.codes):])
 			v.scratch.codes, sums.codes = codes, codes
 		}
-		for _, c := range s.chunks {
-			sums.add(v.tile.held(c), &c.sorted[p])
-		}
+		sums.add(v.tile.held(v.sums.chunks[0]), by)
 	}
 	switch {
 	case len(sums.values) == 0:
@@ -220,5 +247,22 @@ func (v *view) deviations(p int) []kernel.Row {
 		sums.values = dst
 	}
 	kernel.CentreValues(dst, sums.values, counts, &v.whole, &v.fraction)
+	for class := 0; v.width < kernel.Tile && class < len(dst); class++ {
+		clear(dst[class][v.width:]) // what lies beside a lent trace may be NaN
+	}
 	return dst
+}
+
+// weigh sets sum to the weighted sum of the squares of partition p's deviations. It may overwrite v.buffer.
+func (v *view) weigh(sum *kernel.Row, p int, weights []float64) {
+	s := v.sums
+	w := kernel.Weighing{Counts: s.sizes(p), Weights: weights, Whole: &v.whole, Fraction: &v.fraction}
+	switch {
+	case !s.allHeld():
+		kernel.WeighSquares(sum, v.deviations(p), weights)
+	case s.layout.Float:
+		kernel.WeighValueClasses(sum, v.tile.HeldValues, &s.chunks[0].sorted[p], w)
+	default:
+		kernel.WeighClasses(sum, v.tile.HeldCodes, &s.chunks[0].sorted[p], w)
+	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"gonum.org/v1/gonum/mathext"
 
+	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/internal/parallel"
 )
@@ -54,10 +55,10 @@ func (t *TTest) Reset(samples int) {
 }
 
 // Add takes in a batch.
-func (t *TTest) Add(b *capture.Batch) {
-	t.fixed.add(b, capture.Fixed, capture.Fixed)
-	t.random.add(b, capture.Fixed, 0)
-}
+func (t *TTest) Add(b *capture.Batch) { addMoments(b, t.random, t.fixed) }
+
+// Finite is as for Moments.
+func (t *TTest) Finite() bool { return t.fixed.Finite() && t.random.Finite() }
 
 // Traces returns the number of traces seen.
 func (t *TTest) Traces() int { return t.fixed.Count + t.random.Count }
@@ -84,19 +85,23 @@ func (c TCurve) T() []float64 {
 
 // Curves returns the test by sample, for each order from the first on.
 func (t *TTest) Curves() []TCurve {
-	const piece = 1024
+	const piece = 32 // tiles
 	samples, g, curves := t.fixed.layout.Samples, t.groups(), make([]TCurve, t.highest)
 	for i := range curves {
 		curves[i] = newTCurve(samples)
 	}
-	parallel.For(ceilDiv(samples, piece), func(_, i int) {
+	tiles := ceilDiv(samples, kernel.Tile)
+	parallel.For(ceilDiv(tiles, piece), func(_, i int) {
 		var fixed, random central
-		for sample := i * piece; sample < min(samples, (i+1)*piece); sample++ {
-			fixed.read(t.fixed, sample, 2*len(curves))
-			random.read(t.random, sample, 2*len(curves))
-			fixed.offset += fixed.origin - random.origin
-			for k, c := range curves {
-				c.Difference[sample], c.StandardError[sample] = g.compare(fixed.compared(Order(k+1)), random.compared(Order(k+1)))
+		for tile := i * piece; tile < min(tiles, (i+1)*piece); tile++ {
+			fixed.read(t.fixed, tile, 2*len(curves))
+			random.read(t.random, tile, 2*len(curves))
+			for j := range tileWidth(samples, tile) {
+				fixed.offset[j] += fixed.origin[j] - random.origin[j]
+				for k, c := range curves {
+					at, order := tile*kernel.Tile+j, Order(k+1)
+					c.Difference[at], c.StandardError[at] = g.compare(fixed.compared(j, order), random.compared(j, order))
+				}
 			}
 		}
 	})
@@ -114,18 +119,19 @@ func summarize(mean, square float64) summary {
 	return summary{mean, 0}
 }
 
-// compared summarizes what a test of some order compares. The first's mean is from the origin.
-func (c *central) compared(order Order) summary {
+// compared summarizes what a test of some order compares at the tile's sample j. The first's mean is from the origin.
+func (c *central) compared(j int, order Order) summary {
+	variance := c.moment[2][j]
 	if order == FirstOrder {
-		return summary{c.offset, c.moment[2]}
+		return summary{c.offset[j], variance}
 	}
-	s := summarize(c.moment[order], c.moment[2*order])
+	s := summarize(c.moment[order][j], c.moment[2*order][j])
 	if order == SecondOrder {
 		return s
 	}
-	scale := c.moment[2] * math.Sqrt(c.moment[2])
+	scale := variance * math.Sqrt(variance)
 	if order == FourthOrder {
-		scale = c.moment[2] * c.moment[2]
+		scale = variance * variance
 	}
 	return summary{ratio(s.mean, scale), ratio(s.variance, scale*scale)}
 }

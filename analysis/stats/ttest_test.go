@@ -138,17 +138,16 @@ func TestMomentsAreExactPastTheRangeOfFloat64(t *testing.T) {
 	for sample := range b.Samples {
 		var first, second int64
 		for i := range b.Len() {
-			d := int64(at(b, i, sample) - *all.cell(sample, 0))
+			d := int64(at(b, i, sample) - all.Rows[0][sample])
 			first, second = first+d*repeats, second+d*d*repeats
 		}
 		var c central
-		sums := make([]float64, 3)
-		all.sums(sums, sample)
-		c.read(all, sample, 4)
+		sums := []float64{0, all.Rows[1][sample], all.squares(sample, all.Rows[2][sample])}
+		c.read(all, 0, 4)
 		if second < 1<<53 || sums[1] != float64(first) || sums[2] != float64(second) {
 			t.Errorf("sample %d: sums %v, want %d and %d", sample, sums[1:3], first, second)
 		}
-		near(t, "fourth moment", c.moment[4], stat.Moment(4, column(b, sample), nil), repeats*1000*0x1p-53)
+		near(t, "fourth moment", c.moment[4][sample], stat.Moment(4, column(b, sample), nil), repeats*1000*0x1p-53)
 	}
 }
 

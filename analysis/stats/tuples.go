@@ -61,39 +61,43 @@ func NewTupleTest(layout capture.Layout, tuples []Tuple) *TupleTest {
 // tupleTraces are gathered at once, and stay in the first-level cache.
 const tupleTraces = 16
 
-// Add takes in a batch.
+// Add takes in a batch, which is not lent.
 func (t *TupleTest) Add(b *capture.Batch) {
 	mustMatch(t.layout, b.Layout)
-	members := [2][]int{starts(nil, b, capture.Fixed, capture.Fixed), starts(nil, b, capture.Fixed, 0)}
+	var members [2][]int // the fixed group first
+	for i, flags := range b.Flags {
+		group := 1 - groupOf(flags, 2)
+		members[group] = append(members[group], i)
+	}
 	scratch := make([][3][tupleTraces]kernel.Row, parallel.Workers())
 	parallel.For(len(t.tiles), func(worker, tile int) {
-		for group, starts := range members {
-			t.addTile(&t.sums[group], tile, b, starts, &scratch[worker])
+		for group, traces := range members {
+			t.addTile(&t.sums[group], tile, b, traces, &scratch[worker])
 		}
 	})
-	for group, starts := range members {
-		t.sums[group].Count += len(starts)
+	for group, traces := range members {
+		t.sums[group].Count += len(traces)
 	}
 }
 
-func (t *TupleTest) addTile(s *tupleSums, tile int, b *capture.Batch, starts []int, rows *[3][tupleTraces]kernel.Row) {
+func (t *TupleTest) addTile(s *tupleSums, tile int, b *capture.Batch, traces []int, rows *[3][tupleTraces]kernel.Row) {
 	var samples [3][kernel.Tile]int // a short tile repeats its first tuple
 	indexes, origin := t.tiles[tile], &s.Origins[tile]
 	length := len(t.tuples[indexes[0]])
 	for j := range kernel.Tile {
 		for point, sample := range t.tuples[indexes[j%len(indexes)]] {
 			samples[point][j] = sample
-			if s.Count == 0 && len(starts) > 0 {
-				origins(origin[point][j:j+1], b, starts, sample)
+			if s.Count == 0 && len(traces) > 0 {
+				origins(origin[point][j:j+1], b.Table().From(0, sample), traces)
 			}
 		}
 	}
-	for few := range slices.Chunk(starts, tupleTraces) {
+	for few := range slices.Chunk(traces, tupleTraces) {
 		for point := range length {
 			if b.Float {
-				gather(rows[point][:], b.Values, few, &samples[point], &origin[point])
+				gather(rows[point][:], b.Values, b.Samples, few, &samples[point], &origin[point])
 			} else {
-				gather(rows[point][:], b.Codes, few, &samples[point], &origin[point])
+				gather(rows[point][:], b.Codes, b.Samples, few, &samples[point], &origin[point])
 			}
 		}
 		for k := range s.Products[tile] {
@@ -102,9 +106,11 @@ func (t *TupleTest) addTile(s *tupleSums, tile int, b *capture.Batch, starts []i
 	}
 }
 
-func gather[T kernel.Sample](dst []kernel.Row, src []T, starts []int, samples *[kernel.Tile]int, origin *kernel.Row) {
-	for i, start := range starts {
-		row, trace := &dst[i], src[start:]
+func gather[T int16 | float64](dst []kernel.Row, src []T, stride int, traces []int, samples *[kernel.Tile]int,
+	origin *kernel.Row,
+) {
+	for i, at := range traces {
+		row, trace := &dst[i], src[at*stride:]
 		for j, sample := range samples {
 			row[j] = float64(trace[sample]) - origin[j]
 		}

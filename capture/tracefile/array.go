@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -36,7 +37,15 @@ type array struct {
 	// read fills dst, row after row, with a window that lies within the array
 	// and is not empty. It may be called from several goroutines.
 	read func(w window, dst []byte) error
+	// locate, if not nil, finds such a window in a file that holds it just as read gives it.
+	locate func(w window) (place, error)
 }
+
+func newArray(name string, d dtype, rows, cols int, read func(w window, dst []byte) error) *array {
+	return &array{name: name, dtype: d, rows: rows, cols: cols, read: read}
+}
+
+func (a *array) all() window { return window{0, a.rows, 0, a.cols} }
 
 // readRows fills dst with n whole rows.
 func (a *array) readRows(first, n int, dst []byte) error {
@@ -44,6 +53,24 @@ func (a *array) readRows(first, n int, dst []byte) error {
 		return nil
 	}
 	return a.read(window{first, n, 0, a.cols}, dst)
+}
+
+// eachRun passes use n rows, which are not empty, in runs that each start at the row that it is given.
+func (a *array) eachRun(first, n int, use func(first int, data []byte)) error {
+	piece, width := borrowPiece(), a.cols*a.size
+	defer returnPiece(piece)
+	buffer := piece[:]
+	if width > len(buffer) {
+		buffer = aligned(width)
+	}
+	for end := first + n; first < end; first += len(buffer) / width {
+		data := buffer[:min(end-first, len(buffer)/width)*width]
+		if err := a.readRows(first, len(data)/width, data); err != nil {
+			return err
+		}
+		use(first, data)
+	}
+	return nil
 }
 
 // readAs fills dst, which is the size of a window of a, with it. T must be at least as wide as a's numbers.
@@ -68,6 +95,8 @@ func readTail[T int16 | float64](a *array, w window, dst []T) (raw []byte, err e
 type blob struct {
 	name string
 	size int64
+	// plain says that it is the whole of the file that name is the path of.
+	plain bool
 	// sequence reads it from its start, and open in any order, which may cost more.
 	sequence func() (io.ReadCloser, error)
 	open     func() (r io.ReaderAt, done func(), err error)
@@ -82,7 +111,7 @@ func fileBlob(path string) (blob, error) {
 		return blob{}, fmt.Errorf("%s is not a regular file", path)
 	}
 	sequence := func() (io.ReadCloser, error) { return os.Open(path) }
-	return blob{path, info.Size(), sequence, func() (io.ReaderAt, func(), error) {
+	return blob{path, info.Size(), true, sequence, func() (io.ReaderAt, func(), error) {
 		file, err := os.Open(path)
 		return file, func() { file.Close() }, err
 	}}, nil
@@ -109,7 +138,7 @@ func (b blob) section(offset, size int64) blob {
 		r, done, err := b.open()
 		return io.NewSectionReader(r, offset, size), done, err
 	}
-	return blob{b.name, size, func() (io.ReadCloser, error) {
+	return blob{b.name, size, false, func() (io.ReadCloser, error) {
 		r, done, err := open()
 		return readCloser{io.NewSectionReader(r, 0, size), closer(done)}, err
 	}, open}
@@ -130,20 +159,26 @@ func (b blob) readAt(r io.ReaderAt, dst []byte, offset int64) error {
 	case n == len(dst):
 		return nil
 	case errors.Is(err, io.EOF):
-		return badf("%s has become shorter since it was opened", b.name)
+		return errShorter(b.name)
 	}
 	return err
 }
 
+func errShorter(name string) error { return badf("%s has become shorter since it was opened", name) }
+
 // strided returns the array whose rows start in b at offset and every stride bytes after it.
 func strided(b blob, d dtype, rows, cols int, offset int64, stride int) *array {
-	return &array{b.name, d, rows, cols, func(w window, dst []byte) error {
+	locate := func(w window) (place, error) {
+		return place{b.name, offset + int64(w.row)*int64(stride) + int64(w.col*d.size), w.rows, w.cols * d.size, stride}, nil
+	}
+	a := newArray(b.name, d, rows, cols, func(w window, dst []byte) error {
 		r, done, err := b.open()
 		if err != nil {
 			return err
 		}
 		defer done()
-		start, width := offset+int64(w.row)*int64(stride)+int64(w.col*d.size), w.cols*d.size
+		p, _ := locate(w)
+		start, width := p.offset, p.width
 		if width == stride {
 			return b.readAt(r, dst, start)
 		}
@@ -169,7 +204,11 @@ func strided(b blob, d dtype, rows, cols int, offset int64, stride int) *array {
 			}
 		}
 		return nil
-	}}
+	})
+	if b.plain {
+		a.locate = locate
+	}
+	return a
 }
 
 // columnMajor returns the array that lies in b from offset on, column after column.
@@ -182,20 +221,29 @@ func columnMajor(b blob, d dtype, rows, cols int, offset int64) *array {
 
 // inMemory returns an array over data.
 func inMemory(name string, d dtype, cols int, data []byte) *array {
-	return &array{name, d, len(data) / (cols * d.size), cols, func(w window, dst []byte) error {
+	return newArray(name, d, len(data)/(cols*d.size), cols, func(w window, dst []byte) error {
 		width := w.cols * d.size
 		for i := range w.rows {
 			copy(dst[i*width:][:width], data[((w.row+i)*cols+w.col)*d.size:])
 		}
 		return nil
-	}}
+	})
 }
 
 // crop returns a view of one window of a.
 func (a *array) crop(to window) *array {
-	return &array{a.name, a.dtype, to.rows, to.cols, func(w window, dst []byte) error {
-		return a.read(window{to.row + w.row, w.rows, to.col + w.col, w.cols}, dst)
-	}}
+	within := func(w window) window { return window{to.row + w.row, w.rows, to.col + w.col, w.cols} }
+	view := newArray(a.name, a.dtype, to.rows, to.cols, func(w window, dst []byte) error { return a.read(within(w), dst) })
+	view.locate = func(w window) (place, error) { return a.place(within(w)) }
+	return view
+}
+
+// place is locate for any array.
+func (a *array) place(w window) (place, error) {
+	if a.locate == nil {
+		return place{}, nil
+	}
+	return a.locate(w)
 }
 
 // remembered returns a view that keeps the last few runs of whole rows. Fields that lie side by side
@@ -207,7 +255,7 @@ func (a *array) remembered() *array {
 	}
 	var recent [16]atomic.Pointer[run]
 	var next atomic.Uint32
-	return &array{a.name, a.dtype, a.rows, a.cols, func(w window, dst []byte) error {
+	return newArray(a.name, a.dtype, a.rows, a.cols, func(w window, dst []byte) error {
 		size := w.rows * a.cols * a.size
 		if size > 4*pieceBytes {
 			return a.read(w, dst)
@@ -225,7 +273,7 @@ func (a *array) remembered() *array {
 		r := &run{w.row, inMemory(a.name, a.dtype, a.cols, data)}
 		recent[next.Add(1)%uint32(len(recent))].Store(r)
 		return r.read(within, dst)
-	}}
+	})
 }
 
 // head returns a view of the first n rows.
@@ -233,28 +281,33 @@ func (a *array) head(n int) *array { return a.crop(window{0, n, 0, a.cols}) }
 
 // repeated returns a view that has a's first row n times.
 func (a *array) repeated(n int) *array {
-	return &array{a.name, a.dtype, n, a.cols, func(w window, dst []byte) error {
+	return newArray(a.name, a.dtype, n, a.cols, func(w window, dst []byte) error {
 		width := w.cols * a.size
 		err := a.read(window{0, 1, w.col, w.cols}, dst[:width])
 		for done := width; done < w.rows*width; done *= 2 {
 			copy(dst[done:w.rows*width], dst[:done])
 		}
 		return err
-	}}
+	})
 }
 
 // swapped returns a view of an array that is stored big-endian.
 func (a *array) swapped() *array {
-	return &array{a.name, a.dtype, a.rows, a.cols, func(w window, dst []byte) error {
+	return newArray(a.name, a.dtype, a.rows, a.cols, func(w window, dst []byte) error {
 		err := a.read(w, dst)
 		swapBytes(dst, a.size)
 		return err
-	}}
+	})
 }
 
 // transposed returns a view with rows and columns exchanged.
 func (a *array) transposed() *array {
-	return &array{a.name, a.dtype, a.cols, a.rows, func(w window, dst []byte) error {
+	if a.rows == 1 { // which moves nothing
+		return newArray(a.name, a.dtype, a.cols, 1, func(w window, dst []byte) error {
+			return a.read(window{0, 1, w.row, w.rows}, dst[:w.rows*a.size])
+		})
+	}
+	return newArray(a.name, a.dtype, a.cols, a.rows, func(w window, dst []byte) error {
 		step := max(1, 4*pieceBytes/(w.rows*a.size))
 		raw := aligned(min(step, w.cols) * w.rows * a.size)
 		for at := 0; at < w.cols; at += step {
@@ -275,7 +328,7 @@ func (a *array) transposed() *array {
 			}
 		}
 		return nil
-	}}
+	})
 }
 
 func transpose[T number](dst []byte, dstCols int, src []byte, srcCols int) {
@@ -294,7 +347,12 @@ func wholeNumbers[T uint8 | uint16](a *array, most T) *array {
 	if a.dtype == d && most == ^T(0) {
 		return a
 	}
-	return &array{a.name, d, a.rows, a.cols, func(w window, dst []byte) error {
+	return newArray(a.name, d, a.rows, a.cols, func(w window, dst []byte) error {
+		if a.size == 1 && d.size == 1 && most <= math.MaxInt8 { // groups, mostly: they need no conversion
+			if err := a.read(w, dst); err != nil || T(slices.Max(dst[:w.rows*w.cols])) <= most {
+				return err
+			}
+		}
 		values := make([]float64, w.rows*w.cols)
 		if err := readAs(a, w, values); err != nil {
 			return err
@@ -307,7 +365,7 @@ func wholeNumbers[T uint8 | uint16](a *array, most T) *array {
 		}
 		cast(viewAs[T](dst), values)
 		return nil
-	}}
+	})
 }
 
 // stacked returns the rows of parts, which are alike in type and width, one after another.
@@ -323,20 +381,37 @@ func stacked(parts []*array) *array {
 
 // stackedAt is stacked for parts that are opened when they are read. Part i ends before row ends[i].
 func stackedAt(name string, d dtype, cols int, ends []int, open func(i int) (*array, error)) *array {
-	return &array{name, d, ends[len(ends)-1], cols, func(w window, dst []byte) error {
+	// first returns the part that has w's first row, and as much of w as lies in it.
+	first := func(w window) (*array, window, error) {
+		i := sort.SearchInts(ends, w.row+1)
+		part, err := open(i)
+		if err != nil {
+			return nil, w, err
+		}
+		return part, window{w.row - (ends[i] - part.rows), min(w.rows, ends[i]-w.row), w.col, w.cols}, nil
+	}
+	a := newArray(name, d, ends[len(ends)-1], cols, func(w window, dst []byte) error {
 		for w.rows > 0 {
-			i := sort.SearchInts(ends, w.row+1)
-			part, err := open(i)
+			part, within, err := first(w)
 			if err != nil {
 				return err
 			}
-			n := min(w.rows, ends[i]-w.row)
-			size := n * w.cols * d.size
-			if err := part.read(window{w.row - (ends[i] - part.rows), n, w.col, w.cols}, dst[:size]); err != nil {
+			size := within.rows * w.cols * d.size
+			if err := part.read(within, dst[:size]); err != nil {
 				return err
 			}
-			w.row, w.rows, dst = w.row+n, w.rows-n, dst[size:]
+			w.row, w.rows, dst = w.row+within.rows, w.rows-within.rows, dst[size:]
 		}
 		return nil
-	}}
+	})
+	a.locate = func(w window) (place, error) {
+		part, within, err := first(w)
+		// Small parts, such as a file for each trace, are better read into one batch.
+		const fewestRows = 32
+		if err != nil || part.rows < fewestRows || part.rows*part.cols*d.size < 2*hugePage {
+			return place{}, err
+		}
+		return part.place(within)
+	}
+	return a
 }

@@ -136,12 +136,12 @@ func (h *hdf5Set) collectDataset(dataset string) {
 		if t.Size == 0 {
 			c.err = fmt.Errorf("%s %w in one or two dimensions", name, errNotNumbers)
 		} else {
-			c.array = &array{name, dtype{t.Kind, t.Size}, t.Rows, t.Width, func(w window, dst []byte) error {
+			c.array = newArray(name, dtype{t.Kind, t.Size}, t.Rows, t.Width, func(w window, dst []byte) error {
 				if err := t.Read(w.row, w.rows, w.col, w.cols, dst); err != nil {
 					return badf("%s is damaged: %w", name, err)
 				}
 				return nil
-			}}
+			})
 		}
 		h.found = append(h.found, c)
 	}

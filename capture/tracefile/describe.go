@@ -9,6 +9,7 @@ import (
 
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/capture/primitive/aes"
+	"github.com/leakloop/leakloop/internal/simd"
 )
 
 // Description is what a set holds. Nothing in it reveals a key.
@@ -124,7 +125,7 @@ func (f *File) CheckRest(ctx context.Context, progress func(share float64)) erro
 		if !f.checkedInParts {
 			a = a.head(1)
 		}
-		err := scan(ctx, a, window{cols: a.cols}, progress, func(window, []byte) error { return nil })
+		err := scan(ctx, a, a.all(), progress, func(window, simd.Table) error { return nil })
 		if progress = nil; err != nil {
 			return err
 		}

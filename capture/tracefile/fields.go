@@ -218,7 +218,7 @@ func (r *reader) asBlocks(f *File, field string, a *array) *array {
 
 func asBytes(a *array) *array {
 	if a.size == 1 { // Java and MATLAB users save bytes as signed
-		return &array{a.name, dtype{'u', 1}, a.rows, a.cols, a.read}
+		return newArray(a.name, dtype{'u', 1}, a.rows, a.cols, a.read)
 	}
 	return wholeNumbers[uint8](a, math.MaxUint8)
 }
@@ -272,7 +272,7 @@ func (f *File) otherFields() []string {
 
 // computed returns an array of bytes, each row of which comes from the same row of the sources.
 func computed(name string, rows, cols int, sources []*array, compute func(dst []byte, rows [][]byte)) *array {
-	return &array{name, dtype{'u', 1}, rows, cols, func(w window, dst []byte) error {
+	return newArray(name, dtype{'u', 1}, rows, cols, func(w window, dst []byte) error {
 		raw, one, result := make([][]byte, len(sources)), make([][]byte, len(sources)), make([]byte, cols)
 		for s, a := range sources {
 			raw[s] = make([]byte, w.rows*a.cols)
@@ -288,5 +288,5 @@ func computed(name string, rows, cols int, sources []*array, compute func(dst []
 			copy(dst[i*w.cols:], result[w.col:w.col+w.cols])
 		}
 		return nil
-	}}
+	})
 }

@@ -43,12 +43,14 @@ type File struct {
 	// overRange gives the values that stand in for -Inf and +Inf, in a format that marks clipping so.
 	overRange func() ([2]float64, error)
 	series    *series // of a set that has a file for each trace, or for each few
-	// uncropped is the traces with the samples that the options left out, and firstTrace the place of the first.
-	uncropped  *array
-	firstTrace int
+	// uncropped is the traces with the samples that the options left out, and where the first trace and sample lie.
+	uncropped               *array
+	firstTrace, firstSample int
 	// faults were found by Screen, and kept is then the set without them.
 	faults []Fault
 	kept   capture.Set
+	// watch is the survey that Presume began.
+	watch *survey
 	// checkedInParts says that the samples' checksums each cover only some of a trace.
 	checkedInParts bool
 	closers        []io.Closer
@@ -178,6 +180,7 @@ func (f *File) Crop(from, to int) capture.Set {
 	}
 	view := *f
 	view.traces, view.closers = f.traces.crop(window{0, f.Len(), from, to - from}), nil
+	view.firstSample += from
 	return &view
 }
 
@@ -211,7 +214,9 @@ func (f *File) checkValues(first int, b *capture.Batch) error {
 }
 
 func (f *File) readLabels(first int, b *capture.Batch) error {
-	marks := make([]byte, 2*b.Len())
+	piece := borrowPiece()
+	defer returnPiece(piece)
+	marks := slices.Grow(piece[:0], 2*b.Len())[:2*b.Len()]
 	group, clipped := marks[:b.Len()], marks[b.Len():]
 	places := [][]byte{b.Plaintext.Bytes, b.Ciphertext.Bytes, b.Key.Bytes, group, bytesOf(b.Copy), clipped}
 	for i, name := range batchFields() {
@@ -226,14 +231,12 @@ func (f *File) readLabels(first int, b *capture.Batch) error {
 			return err
 		}
 	}
-	for i := range b.Flags {
-		b.Flags[i] = 0
-		if b.HasGroup && group[i] == 0 {
-			b.Flags[i] |= capture.Fixed
-		}
-		if clipped[i] != 0 {
-			b.Flags[i] |= capture.Clipped
-		}
+	var fixed capture.Flags
+	if b.HasGroup {
+		fixed = capture.Fixed
+	}
+	for i := range b.Flags { // a branch on the group would be a coin toss
+		b.Flags[i] = fixed*capture.Flags(1-min(1, group[i])) | capture.Clipped*capture.Flags(min(1, clipped[i]))
 	}
 	return nil
 }

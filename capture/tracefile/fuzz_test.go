@@ -33,7 +33,7 @@ func memoryTree(files map[string][]byte) *tree {
 }
 
 func memoryBlob(data []byte) blob {
-	return blob{"file", int64(len(data)),
+	return blob{"file", int64(len(data)), false,
 		func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil },
 		func() (io.ReaderAt, func(), error) { return bytes.NewReader(data), func() {}, nil }}
 }

@@ -223,7 +223,7 @@ func (a ManifestArray) open(b blob, rows int, g *guard, remedy string) *array {
 		}
 		g.passed.Store(g.err == nil)
 	}
-	return &array{b.name, c.dtype, rows, c.cols, func(w window, dst []byte) error {
+	checked := newArray(b.name, c.dtype, rows, c.cols, func(w window, dst []byte) error {
 		if g.passed.Load() {
 			return numbers.read(w, dst)
 		}
@@ -232,7 +232,14 @@ func (a ManifestArray) open(b blob, rows int, g *guard, remedy string) *array {
 		err := numbers.read(w, dst)
 		checking.Wait()
 		return cmp.Or(g.err, err)
-	}}
+	})
+	checked.locate = func(w window) (place, error) {
+		if g.once.Do(check); g.err != nil {
+			return place{}, g.err
+		}
+		return numbers.place(w)
+	}
+	return checked
 }
 
 // apply gives f all that m says but the arrays.

@@ -280,7 +280,7 @@ func (r *reader) finish(f *File) error {
 		f.scale.SamplesPerCycle = r.SamplesPerCycle
 	}
 	f.uncropped, f.firstTrace = f.traces.crop(window{w.row, w.rows, 0, f.traces.cols}), w.row
-	f.traces = f.traces.crop(w)
+	f.traces, f.firstSample = f.traces.crop(w), w.col
 	for name, a := range f.fields {
 		f.fields[name] = a.crop(window{w.row, w.rows, 0, a.cols})
 	}

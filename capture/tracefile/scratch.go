@@ -68,7 +68,7 @@ func prepared(name string, size int64, sequence func() (io.ReadCloser, error),
 		defer in.Close()
 		return prepare(in, size)
 	})
-	return blob{name, size, sequence, func() (io.ReaderAt, func(), error) {
+	return blob{name, size, false, sequence, func() (io.ReaderAt, func(), error) {
 		r, err := ready()
 		if err != nil {
 			return nil, nil, badf("unpack %s: %w", name, err)

@@ -100,7 +100,7 @@ func (r *reader) pairList(f *File, list *array) (*array, error) {
 
 // picked returns the rows of a that have these ascending numbers, counting from origin.
 func (a *array) picked(numbers []int, origin int) *array {
-	return &array{a.name, a.dtype, len(numbers), a.cols, func(w window, dst []byte) error {
+	return newArray(a.name, a.dtype, len(numbers), a.cols, func(w window, dst []byte) error {
 		for rows := numbers[w.row:][:w.rows]; len(rows) > 0; {
 			n := 1
 			for n < len(rows) && rows[n] == rows[0]+n {
@@ -113,5 +113,5 @@ func (a *array) picked(numbers []int, origin int) *array {
 			rows, dst = rows[n:], dst[size:]
 		}
 		return nil
-	}}
+	})
 }

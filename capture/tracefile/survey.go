@@ -4,15 +4,19 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"maps"
 	"math"
+	"math/bits"
 	"slices"
 	"sync"
 
 	"github.com/leakloop/leakloop/capture/screen"
 	"github.com/leakloop/leakloop/internal/parallel"
+	"github.com/leakloop/leakloop/internal/simd"
 )
 
 // Fault is a kind of trace that no analysis should see.
@@ -49,6 +53,30 @@ func (f *File) Screen(ctx context.Context, progress func(share float64)) (err er
 		return badf("%s has no trace to analyse: %v; check the scope's channel, range and trigger",
 			f.traces.name, f.faults[0])
 	}
+	return f.leaveOut(ctx, marks)
+}
+
+// Presume is Screen for a set that is presumed to have no faults, which spares a pass over the file: traces are
+// surveyed as one reader borrows them, and that fails at the first fault. No result counts until Confirm agrees.
+func (f *File) Presume(ctx context.Context) error {
+	f.watch = f.newSurvey()
+	return f.leaveOut(ctx, new(screen.Marks))
+}
+
+// ErrUnscreened means that a set has faults, or may have. Open it again, and call Screen.
+var ErrUnscreened = errors.New("the set must be screened first")
+
+// Confirm surveys the traces that have not been borrowed since Presume, and fails if the set has faults.
+func (f *File) Confirm(ctx context.Context, progress func(share float64)) error {
+	faults, err := f.watch.finish(ctx, progress)
+	if len(faults) > 0 {
+		return ErrUnscreened
+	}
+	return err
+}
+
+// leaveOut takes the marked traces out of f, and settles its groups.
+func (f *File) leaveOut(ctx context.Context, marks *screen.Marks) error {
 	whole := *f
 	fixed, err := screen.FixedInputs(ctx, screen.Without(&whole, marks))
 	if err != nil {
@@ -106,13 +134,14 @@ const (
 // survey is a search for faulty traces. It compares samples as they are stored, and outside --samples too.
 type survey struct {
 	*File
-	seed maphash.Seed
+	seed   maphash.Seed
+	unseen window // the probes still to be looked at
 
 	lock             sync.Mutex
 	flat, unlabelled screen.Marks
-	probes           map[uint64]struct{} // some of their fingerprints
-	suspect          bool                // two probes are equal
-	prints           []fingerprint       // of whole traces
+	probes           []uint64      // some of their fingerprints
+	suspect          bool          // two probes in a row are equal
+	prints           []fingerprint // of whole traces
 }
 
 type fingerprint struct {
@@ -123,15 +152,46 @@ type fingerprint struct {
 // Survey finds the traces that are flat, that have no labels, or that repeat an earlier one.
 // Progress, which may be nil, is told the share that is done.
 func (f *File) Survey(ctx context.Context, progress func(share float64)) ([]Fault, error) {
-	s := &survey{File: f, seed: maphash.MakeSeed(), probes: make(map[uint64]struct{}, min(f.Len(), maxPrints))}
+	return f.newSurvey().finish(ctx, progress)
+}
+
+func (f *File) newSurvey() *survey {
 	width := min(f.uncropped.cols, probeSamples)
-	err := scan(ctx, f.uncropped, window{col: (f.uncropped.cols - width) / 3, cols: width}, progress, s.probe)
-	if err != nil {
+	return &survey{
+		File: f, seed: maphash.MakeSeed(), probes: make([]uint64, 0, min(f.Len(), maxPrints)*9/8),
+		unseen: window{0, f.uncropped.rows, (f.uncropped.cols - width) / 3, width},
+	}
+}
+
+// see probes a window of the uncropped traces that is at hand anyway, if it has the next probes.
+// It fails once a fault is likely, so that little work is lost.
+func (s *survey) see(w window, table simd.Table) error {
+	u := s.unseen
+	if w.row != u.row || u.col < w.col || u.col+u.cols > w.col+w.cols {
+		return nil
+	}
+	const piece = 4096
+	failures := make([]error, (w.rows+piece-1)/piece)
+	parallel.For(len(failures), func(_, i int) {
+		failures[i] = s.probe(window{w.row + i*piece, min(piece, w.rows-i*piece), u.col, u.cols},
+			table.From(i*piece, u.col-w.col))
+	})
+	s.unseen.row, s.unseen.rows = u.row+w.rows, u.rows-w.rows
+	if s.flat.Count() > 0 || s.suspect {
+		return ErrUnscreened
+	}
+	return cmp.Or(failures...)
+}
+
+// finish probes the traces that are still unseen, and returns the faults of all.
+func (s *survey) finish(ctx context.Context, progress func(share float64)) ([]Fault, error) {
+	f := s.File
+	if err := scan(ctx, f.uncropped, s.unseen, progress, s.probe); err != nil {
 		return nil, err
 	}
 	repeated := new(screen.Marks)
-	if s.suspect {
-		if err := scan(ctx, f.uncropped, window{cols: f.uncropped.cols}, progress, s.fingerprint); err != nil {
+	if s.suspect || hasRepeat(s.probes) {
+		if err := scan(ctx, f.uncropped, f.uncropped.all(), progress, s.fingerprint); err != nil {
 			return nil, err
 		}
 		if repeated = s.repeats(); repeated == nil {
@@ -153,29 +213,60 @@ func (f *File) Survey(ctx context.Context, progress func(share float64)) ([]Faul
 	return faults, nil
 }
 
-// scan passes look some columns of every row of a, a block of rows at a time and on every core.
-func scan(ctx context.Context, a *array, w window, progress func(float64), look func(window, []byte) error) error {
+// scan passes look a window of a, a block of rows at a time and on every core.
+func scan(ctx context.Context, a *array, w window, progress func(float64), look func(window, simd.Table) error) error {
 	var lock sync.Mutex
-	// A block is short enough in the file for the work to be shared out and shown.
-	step := max(1, min(pieceBytes/(w.cols*a.size), 4096, (64<<20)/(a.cols*a.size)))
+	// A block is short enough in the file for the work to be shared out and shown, and for all workers to map one.
+	span, width := 32<<20/parallel.Workers(), w.cols*a.size
+	step := max(1, min(1<<15, span/(a.cols*a.size)), min(64, pieceBytes/width))
 	buffers, done := make([][]byte, parallel.Workers()), 0
-	return parallel.Try(ctx, (a.rows+step-1)/step, func(worker, i int) error {
-		if buffers[worker] == nil {
-			buffers[worker] = aligned(min(step, a.rows) * w.cols * a.size)
+	return parallel.Try(ctx, (w.rows+step-1)/step, func(worker, i int) error {
+		read := func(block window) ([]byte, error) {
+			if buffers[worker] == nil {
+				buffers[worker] = aligned(max(width, pieceBytes))
+			}
+			block.rows = min(block.rows, len(buffers[worker])/width)
+			data := buffers[worker][:block.rows*width]
+			return data, a.read(block, data)
 		}
-		block := window{i * step, min(step, a.rows-i*step), w.col, w.cols}
-		raw := buffers[worker][:block.rows*block.cols*a.size]
-		if err := a.read(block, raw); err != nil {
-			return err
+		rows := min(step, w.rows-i*step)
+		for at := 0; at < rows; {
+			n, err := a.view(window{w.row + i*step + at, rows - at, w.col, w.cols}, span, read, look)
+			if err != nil {
+				return err
+			}
+			at += n
 		}
-		err := look(block, raw)
 		lock.Lock()
 		defer lock.Unlock()
-		if done += block.rows; progress != nil {
-			progress(float64(done) / float64(a.rows))
+		if done += rows; progress != nil {
+			progress(float64(done) / float64(w.rows))
 		}
-		return err
+		return nil
 	})
+}
+
+// hasRepeat reports whether two hashes are equal, or one is zero. A map would take most of a short survey's time.
+func hasRepeat(hashes []uint64) bool {
+	table := make([]uint64, 1<<bits.Len(uint(len(hashes)*3/2)))
+	last := uint64(len(table) - 1)
+	for _, hash := range hashes {
+		at := hash & last
+		for table[at] != 0 && table[at] != hash {
+			at = (at + 1) & last
+		}
+		if table[at] == hash {
+			return true
+		}
+		table[at] = hash
+	}
+	return false
+}
+
+// mayBeFlat looks at the first eight bytes of a row and, if it has them, at those a sample further on.
+func mayBeFlat(row []byte, size int) bool {
+	const signs = 0x8080808080808080
+	return len(row) < 8+size || (binary.LittleEndian.Uint64(row)^binary.LittleEndian.Uint64(row[size:]))&^signs == 0
 }
 
 func isFlat(row []byte, d dtype) bool {
@@ -191,7 +282,7 @@ func isFlat(row []byte, d dtype) bool {
 }
 
 // probe finds the flat and the unlabelled traces of a block, and keeps some fingerprints of the others.
-func (s *survey) probe(w window, raw []byte) error {
+func (s *survey) probe(w window, table simd.Table) error {
 	a := s.uncropped
 	unlabelled, err := s.blankLabels(w)
 	if err != nil {
@@ -203,8 +294,8 @@ func (s *survey) probe(w window, raw []byte) error {
 	var whole []byte
 	width, stuck, before := w.cols*a.size, false, uint64(0)
 	for i := 0; i < w.rows && w.cols >= fewestSamples; i++ {
-		row := raw[i*width:][:width]
-		if isFlat(row, a.dtype) {
+		row := table.Bytes[i*table.Stride:][:width]
+		if mayBeFlat(row, a.size) && isFlat(row, a.dtype) {
 			if whole == nil {
 				whole = aligned(a.cols * a.size)
 			}
@@ -231,11 +322,7 @@ func (s *survey) probe(w window, raw []byte) error {
 			s.unlabelled.Add(row)
 		}
 	}
-	known := len(s.probes)
-	for _, sum := range prints {
-		s.probes[sum] = struct{}{}
-	}
-	s.suspect = s.suspect || stuck || len(s.probes) < known+len(prints)
+	s.probes, s.suspect = append(s.probes, prints...), s.suspect || stuck
 	return nil
 }
 
@@ -246,20 +333,22 @@ func (s *survey) blankLabels(w window) (rows []int, err error) {
 		if a == nil || a.cols < 8 || k > 0 && len(rows) == 0 {
 			return nil, nil
 		}
-		data, zeros := make([]byte, w.rows*a.cols), make([]byte, a.cols)
-		if err := a.readRows(w.row, w.rows, data); err != nil {
+		var blank []int
+		filled := false
+		err := a.eachRun(w.row, w.rows, func(first int, data []byte) {
+			for at := 0; at < len(data); at += a.cols {
+				if binary.LittleEndian.Uint64(data[at:]) != 0 || !isZero(data[at:][:a.cols]) {
+					filled = true
+				} else if _, found := slices.BinarySearch(rows, first+at/a.cols); found || k == 0 {
+					blank = append(blank, first+at/a.cols)
+				}
+			}
+		})
+		// A column that is all zeros, such as a zero key, says nothing of one trace.
+		if err != nil || k > 0 && !filled && s.startsBlank(a) {
 			return nil, err
 		}
-		filled := func(row int) bool { return !bytes.Equal(data[(row-w.row)*a.cols:][:a.cols], zeros) }
-		for row := w.row; k == 0 && row < w.row+w.rows; row++ {
-			if !filled(row) {
-				rows = append(rows, row)
-			}
-		}
-		// A column that is all zeros, such as a zero key, says nothing of one trace.
-		if rows = slices.DeleteFunc(rows, filled); k > 0 && isZero(data) && s.startsBlank(a) {
-			return nil, nil
-		}
+		rows = blank
 	}
 	return rows, nil
 }
@@ -271,22 +360,24 @@ func (s *survey) startsBlank(a *array) bool {
 }
 
 // fingerprint keeps one of each trace in a block that has not been found faulty.
-func (s *survey) fingerprint(w window, raw []byte) error {
-	prints, width := make([]fingerprint, w.rows), len(raw)/w.rows
+func (s *survey) fingerprint(w window, table simd.Table) error {
+	prints, width := make([]fingerprint, w.rows), w.cols*s.uncropped.size
 	for i := range prints {
-		prints[i] = fingerprint{samples: maphash.Bytes(s.seed, raw[i*width:][:width]), row: w.row + i}
+		prints[i] = fingerprint{samples: maphash.Bytes(s.seed, table.Bytes[i*table.Stride:][:width]), row: w.row + i}
 	}
 	for _, field := range blockFields() {
 		a := s.fields[field]
-		if a == nil {
+		if a == nil || a.cols == 0 {
 			continue
 		}
-		data := make([]byte, w.rows*a.cols)
-		if err := a.readRows(w.row, w.rows, data); err != nil {
+		err := a.eachRun(w.row, w.rows, func(first int, data []byte) {
+			for i := range len(data) / a.cols {
+				p := &prints[first-w.row+i]
+				p.labels = 31*p.labels + maphash.Bytes(s.seed, data[i*a.cols:][:a.cols])
+			}
+		})
+		if err != nil {
 			return err
-		}
-		for i := range prints {
-			prints[i].labels = 31*prints[i].labels + maphash.Bytes(s.seed, data[i*a.cols:][:a.cols])
 		}
 	}
 	prints = slices.DeleteFunc(prints, func(p fingerprint) bool { return s.flat.Has(p.row) || s.unlabelled.Has(p.row) })

@@ -238,9 +238,9 @@ func (t *trsFile) parse(b blob, in *bufio.Reader) error {
 		if offset < 0 || count < 0 || offset+count*d.size > data {
 			return nil, fmt.Errorf("is damaged: its header puts %s beyond the %d data bytes of a trace", label, data)
 		}
-		return &array{b.name + ": " + label, d, traces, count, func(w window, dst []byte) error {
+		return newArray(b.name+": "+label, d, traces, count, func(w window, dst []byte) error {
 			return dataBytes.read(window{w.row, w.rows, offset + w.col*d.size, w.cols * d.size}, dst)
-		}}, nil
+		}), nil
 	}
 	if title > 0 {
 		t.Unread = append(t.Unread, "the traces' titles")

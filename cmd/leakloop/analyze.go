@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -62,6 +64,8 @@ type analysis struct {
 	finish func() error
 	// bothGroups keeps the fixed group of a fixed-against-random set.
 	bothGroups bool
+	// onePass marks an analysis that costs little more than reading the file, and so than screening it.
+	onePass bool
 }
 
 // newAnalysis sets up a subcommand. Once the set is open it calls run, which ends with conclude.
@@ -81,29 +85,52 @@ func newAnalysis(c *console, name, short string, run func(context.Context, *anal
 		if err := a.readFlags(args[0]); err != nil {
 			return errs.BadInput(err)
 		}
-		file, err := a.open(cmd.Context(), args[0])
-		if err != nil {
-			return err
-		}
-		defer file.Close()
 		// The heap is a few large tables, cheap to scan, and must not double between collections.
+		// The ballast is never touched, and keeps a small heap from being collected all the time.
 		defer debug.SetGCPercent(debug.SetGCPercent(25))
-		if a.curvePath != "" {
-			if a.curveFile, err = tracefile.CreateCurves(a.curvePath, a.set.Shape().Samples); err != nil {
+		defer runtime.KeepAlive(make([]byte, 32<<20))
+		if a.onePass && !a.align {
+			if err := a.analyse(cmd.Context(), args[0], run, true); !errors.Is(err, tracefile.ErrUnscreened) {
 				return err
 			}
-			defer a.curveFile.Discard()
 		}
-		err = a.showShare(name, func(progress func(float64)) error {
-			a.query.Progress = progress
-			return run(cmd.Context(), a)
-		})
-		if err != nil {
-			return err
-		}
-		return a.finish()
+		return a.analyse(cmd.Context(), args[0], run, false)
 	}
 	return a
+}
+
+// analyse opens the set, calls run and writes its results. With presume it looks for faulty traces while run reads
+// them. If there is one, or any error that one might have caused, it says nothing and returns ErrUnscreened.
+func (a *analysis) analyse(ctx context.Context, path string, run func(context.Context, *analysis) error, presume bool,
+) error {
+	var notes bytes.Buffer
+	c, failure := a.console, func(err error) error { return err }
+	if a.sets.presume = presume; presume {
+		c, failure = &console{stderr: &notes}, func(error) error { return tracefile.ErrUnscreened }
+	}
+	file, err := a.open(ctx, c, path)
+	if err != nil {
+		return failure(err)
+	}
+	defer file.Close()
+	if a.curvePath != "" {
+		if a.curveFile, err = tracefile.CreateCurves(a.curvePath, a.set.Shape().Samples); err != nil {
+			return err
+		}
+		defer a.curveFile.Discard()
+	}
+	err = a.showShare(a.cmd.Name(), func(progress func(float64)) error {
+		a.query.Progress = progress
+		return run(ctx, a)
+	})
+	if err == nil && presume {
+		err = a.showShare("checking", func(progress func(float64)) error { return file.Confirm(ctx, progress) })
+	}
+	if err != nil {
+		return failure(err)
+	}
+	fmt.Fprint(a.stderr, &notes)
+	return a.finish()
 }
 
 func (a *analysis) addAlphaFlag() *analysis {
@@ -171,14 +198,17 @@ func checkOutput(path string, inputs ...string) error {
 	return nil
 }
 
-// open opens the file at path and prepares a.set from it.
-func (a *analysis) open(ctx context.Context, path string) (*tracefile.File, error) {
-	file, err := a.sets.open(a.console, path)
+// open opens the file at path and prepares a.set from it. Its notes go to c.
+func (a *analysis) open(ctx context.Context, c *console, path string) (*tracefile.File, error) {
+	file, err := a.sets.open(c, path)
 	if err != nil {
 		return nil, err
 	}
 	var window tracefile.Range
 	resample := align.FreeRunning(file.Shape()) && !a.raw
+	if resample && a.sets.presume { // resampling costs far more than screening, and is not worth doing twice
+		return nil, errors.Join(tracefile.ErrUnscreened, file.Close())
+	}
 	if resample && a.sets.options.Samples != window {
 		// The clock is followed from the trigger on, so the samples are chosen afterwards.
 		file.Close()
@@ -188,13 +218,13 @@ func (a *analysis) open(ctx context.Context, path string) (*tracefile.File, erro
 		}
 	}
 	a.set = file
-	a.query.Bytes = a.positions(file.Shape())
+	a.query.Bytes = a.positions(c, file.Shape())
 	a.query.LastRound = a.round == "last" || a.round == "" && file.Shape().Function().Decrypts()
 	if !a.bothGroups {
 		a.set, err = screen.Random(ctx, file)
 	}
 	if err == nil && a.set.Len() < file.Len() {
-		fmt.Fprintf(a.stderr, "note: leaving out the %d traces of the fixed group\n", file.Len()-a.set.Len())
+		fmt.Fprintf(c.stderr, "note: leaving out the %d traces of the fixed group\n", file.Len()-a.set.Len())
 	}
 	if err == nil && resample {
 		err = a.recoverClock(file, window)
@@ -204,7 +234,7 @@ func (a *analysis) open(ctx context.Context, path string) (*tracefile.File, erro
 	}
 	if err == nil && a.round == "" && a.query.LastRound && a.label == "" && !a.bothGroups &&
 		leakage.LeaksAtPlaintextAlone(ctx, a.set, a.query) {
-		fmt.Fprintln(a.stderr, "note: these decryptions leak at the plaintext and not at the ciphertext: taking --round first")
+		fmt.Fprintln(c.stderr, "note: these decryptions leak at the plaintext and not at the ciphertext: taking --round first")
 		a.query.LastRound = false
 	}
 	if err != nil {
@@ -217,7 +247,7 @@ func (a *analysis) open(ctx context.Context, path string) (*tracefile.File, erro
 const mostLabels = 256
 
 // positions returns the bytes to analyse: those of an AES round key or, for another primitive, those of the label.
-func (a *analysis) positions(layout capture.Layout) (positions []int) {
+func (a *analysis) positions(c *console, layout capture.Layout) (positions []int) {
 	if a.cmd.Flags().Changed("byte") {
 		return []int{a.position}
 	}
@@ -229,7 +259,7 @@ func (a *analysis) positions(layout capture.Layout) (positions []int) {
 		}
 	}
 	if count > mostLabels {
-		fmt.Fprintf(a.stderr, "note: taking the first %d of the label's %d bytes; --label %s[N] takes another\n",
+		fmt.Fprintf(c.stderr, "note: taking the first %d of the label's %d bytes; --label %s[N] takes another\n",
 			mostLabels, count, field.Name)
 		count = mostLabels
 	}

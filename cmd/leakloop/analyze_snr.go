@@ -34,6 +34,7 @@ func snrCommand(c *console) *cobra.Command {
 			a.byteCurves(fmt.Sprintf("SNR of %s, model %s, %d traces", a.subject(), r.Model, r.Traces), "SNR",
 				plot.Level{Name: "threshold", Value: threshold}, plot.Level{Name: "noise floor", Value: floor, Faint: true}))
 	}).addAlphaFlag().addLabelFlag()
+	a.onePass = true
 	a.cmd.Flags().BoolVar(&equalClasses, "equal-classes", false, "give every class the same weight, whatever its size")
 	return a.cmd
 }

@@ -45,7 +45,7 @@ func ttestCommand(c *console) *cobra.Command {
 		}
 		return conclude(a, r, func(w io.Writer) { printTTest(w, r) }, panels...)
 	}).addAlphaFlag()
-	a.bothGroups = true
+	a.bothGroups, a.onePass = true, true
 	flags := a.cmd.Flags()
 	flags.IntSliceVar(&numbers, "order", []int{1, 2},
 		"the `ORDERS` to test, from 1 to 4, such as 3 or 1,2,3,4; without this flag --curve has only the first")

@@ -20,6 +20,8 @@ type setFlags struct {
 	bothGroups bool
 	// whole keeps the traces that no analysis should see, and only names them.
 	whole bool
+	// presume puts off the search for faulty traces; see tracefile.File.Presume.
+	presume bool
 }
 
 func addSetFlags(cmd *cobra.Command) *setFlags {
@@ -78,6 +80,9 @@ func (s *setFlags) addByteFlag() {
 
 // screen leaves faulty traces out of set, or only notes them.
 func (s *setFlags) screen(c *console, set *tracefile.File) error {
+	if s.presume {
+		return set.Presume(s.cmd.Context())
+	}
 	return c.showShare("checking", func(progress func(float64)) error {
 		if !s.whole {
 			return set.Screen(s.cmd.Context(), progress)

@@ -4,8 +4,10 @@ package parallel
 import (
 	"context"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 )
 
 // maxWorkers bounds scratch memory. The analyses wait on memory long before this many cores are busy.
@@ -23,11 +25,53 @@ func For(n int, do func(worker, i int)) {
 		}
 	}
 	var group sync.WaitGroup
+	var first atomic.Pointer[fault]
+	defer func() {
+		group.Wait() // even in a panic, after which the workers' memory may be unmapped
+		if f := first.Load(); f != nil {
+			panic(*f)
+		}
+	}()
+	guarded := debug.SetPanicOnFault(false)
+	debug.SetPanicOnFault(guarded)
 	for worker := 1; worker < min(Workers(), n); worker++ {
-		group.Go(func() { work(worker) })
+		group.Go(func() {
+			if !guarded {
+				work(worker)
+			} else if f := catch(func() { work(worker) }); f != nil {
+				first.CompareAndSwap(nil, &f)
+			}
+		})
 	}
 	work(0)
-	group.Wait()
+}
+
+// fault is the panic of touching memory that is not there.
+type fault interface {
+	runtime.Error
+	Addr() uintptr
+}
+
+func catch(do func()) (f fault) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		cause := recover()
+		if f, _ = cause.(fault); f == nil && cause != nil {
+			panic(cause)
+		}
+	}()
+	do()
+	return nil
+}
+
+// Faults calls do, and reports whether it was cut short because it, or a loop of this
+// package within it, touched a part of a mapped file that could not be read.
+func Faults(mapped []byte, do func()) bool {
+	f := catch(do)
+	if f != nil && f.Addr()-uintptr(unsafe.Pointer(unsafe.SliceData(mapped))) >= uintptr(len(mapped)) {
+		panic(f)
+	}
+	return f != nil
 }
 
 // Try is For with calls that can fail. It starts none after the first error or the end of ctx, and returns that.

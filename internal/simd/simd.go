@@ -71,7 +71,7 @@ func Finite(values []float64) bool {
 	return seen == [8]uint64{}
 }
 
-func convert[To int16 | float64, From int8 | uint8 | float32](dst []To, src []From) {
+func convert[To int16 | float64, From int16 | int8 | uint8 | float32](dst []To, src []From) {
 	for i, v := range src[:len(dst)] {
 		dst[i] = To(v)
 	}

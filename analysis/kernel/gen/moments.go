@@ -6,54 +6,55 @@ import (
 )
 
 func momentKernels() {
-	const rest = ", starts *int, traces, tiles, powers int"
-	for _, source := range []struct {
-		name, element string
-		bytes         int
-	}{{"addPowers", "int16", 2}, {"addValuePowers", "float64", 8}} {
-		kernel(source.name, "dst *[64]float64, src *"+source.element+rest, func(w width) {
-			choose(argument("powers"), []int{2, 4, 8}, func(powers int) { addPowers(w, source.bytes, powers) })
+	kernel("addPowers", "dst *[64]float64, src *byte, kind int, starts *int, traces, samples, powers, ahead int",
+		func(w width) {
+			eachKind(int16s, float64s, func(e element) {
+				choose(argument("powers"), []int{2, 4, 8}, func(powers int) { addPowers(w, e, powers) })
+			})
 		})
-	}
 	kernel("addProducts", "sums, a, b, c *[64]float64, rows, k int", func(w width) {
 		choose(argument("k"), []int{0, 1, 2}, func(k int) { addProducts(w, k) })
 	})
 }
 
 // addPowers walks along several traces at once, with as many samples as its sums fit in registers.
-func addPowers(w width, bytes, powers int) {
+func addPowers(w width, e element, powers int) {
 	vectors := w.registers() / 2 / powers
 	samples := vectors * int(w) / 8
-	dst, src := argument("dst"), argument("src")
-	repeat("tile", argument("tiles"), func() {
-		repeat("part", number(tile/samples), func() {
-			state := make([][]vector, 1+powers) // the origin, then the sums
-			for k := range state {
-				state[k] = w.loads(at(dst, k*realRow), 8*samples)
+	dst, src, left, ahead := argument("dst"), argument("src"), argument("samples"), argument("ahead")
+	next, done := label("tile"), label("done")
+	Label(next)
+	repeat("part", number(tile/samples), func() {
+		state := make([][]vector, 1+powers) // the origin, then the sums
+		for k := range state {
+			state[k] = w.loads(at(dst, k*realRow), 8*samples)
+		}
+		starts := argument("starts")
+		repeat("trace", argument("traces"), func() {
+			start := copyOf(src)
+			ADDQ(at(starts, 0), start)
+			for offset := 0; offset < samples*e.bytes(); offset += line {
+				PREFETCHT0(at(start, offset).Idx(ahead, 1))
 			}
-			starts := argument("starts")
-			repeat("trace", argument("traces"), func() {
-				start := GP64()
-				MOVQ(at(starts, 0), start)
-				from := Mem{Base: src, Index: start, Scale: uint8(bytes)}
-				for offset := 0; offset < samples*bytes; offset += line {
-					PREFETCHT0(from.Offset(offset + 8*line))
-				}
-				for i := range vectors {
-					d := w.reals(from.Offset(i*int(w)/8*bytes), bytes)
-					VSUBPD(state[0][i], d, d)
-					raise(w, d, powers, func(k int) vector { return state[k][i] })
-				}
-				advance(starts, 8)
-			})
-			for k := 1; k <= powers; k++ {
-				w.stores(state[k], at(dst, k*realRow))
+			for i := range vectors {
+				d := w.reals(at(start, i*int(w)/8*e.bytes()), e)
+				VSUBPD(state[0][i], d, d)
+				raise(w, d, powers, func(k int) vector { return state[k][i] })
 			}
-			advance(dst, 8*samples)
-			advance(src, bytes*samples)
+			advance(starts, 8)
 		})
-		advance(dst, powers*realRow)
+		for k := 1; k <= powers; k++ {
+			w.stores(state[k], at(dst, k*realRow))
+		}
+		SUBQ(U8(samples), left)
+		JLE(LabelRef(done))
+		advance(dst, 8*samples)
+		advance(src, e.bytes()*samples)
 	})
+	advance(dst, powers*realRow)
+	JMP(LabelRef(next))
+	Label(done)
+	NOP()
 }
 
 // raise adds the powers of d to their sums: the lower half as they are, and the upper as products of two.

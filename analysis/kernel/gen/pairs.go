@@ -12,9 +12,8 @@ const (
 )
 
 func pairKernels() {
-	const rest = ", rows, stride int, mean, scale *[48]float64"
-	kernel("standardize", "values, squares *[48]float32, src *int16"+rest, func(w width) { standardize(w, 1) })
-	kernel("standardizeValues", "values, squares *[48]float32, src *float64"+rest, func(w width) { standardize(w, 3) })
+	kernel("standardize", "values, squares *[48]float32, "+table+", mean, scale *[48]float64",
+		func(w width) { eachKind(int16s, float64s, w.standardize) })
 	kernel("addPairs", "sums, a, b *[48]float32, order *uint32, steps *[3]uint32, count int", addPairs)
 	elementwise("drain", "dst []float64, src []float32", 8, func(l loop) func() {
 		dst, src, zero := l.slice("dst", 8), l.floats("src"), l.zeros(1)[0]
@@ -25,12 +24,11 @@ func pairKernels() {
 	})
 }
 
-// standardize takes samples of 2^shift bytes.
-func standardize(w width, shift U8) {
+func (w width) standardize(e element) {
 	values, squares, mean, scale := argument("values"), argument("squares"), argument("mean"), argument("scale")
-	strided(shift, side<<shift, func(src reg.Register) {
+	strided(side*e.bytes(), func(src reg.Register) {
 		for _, offset := range w.offsets(8 * side) {
-			v := w.reals(at(src, offset/8<<shift), 1<<shift)
+			v := w.reals(at(src, offset/8*e.bytes()), e)
 			VSUBPD(at(mean, offset), v, v)
 			VMULPD(at(scale, offset), v, v)
 			z := w.half(v)

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"math/bits"
+
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -8,11 +10,18 @@ import (
 
 func rowKernels() {
 	const rest = "counts *float64, rows int, whole, fraction *[64]float64"
-	kernel("packValues", "dst *[64]float64, src *float64, rows, stride int, origin, squares *[64]float64", packValues)
-	kernel("addValueClasses", "sums, rows *[64]float64, order *uint16, runs *[3]uint16, classes int", addValueClasses)
-	kernel("centre", "dst *[64]float64, sums *[64]int32, "+rest, func(w width) { centre(w, 4) })
-	kernel("centreValues", "dst, sums *[64]float64, "+rest, func(w width) { centre(w, 8) })
+	const centred = ", origin, squares *[64]float64"
+	kernel("packValues", "dst *[64]float64, "+table+centred, func(w width) {
+		eachKind(float32s, float64s, func(e element) { w.packReals(e, float64s) })
+	})
+	kernel("packFloats", "dst *[64]float32, "+table+centred, func(w width) { w.packReals(float32s, float32s) })
+	kernel("addValueClasses", "sums, rows *[64]float64, "+sorted, addValueClasses)
+	kernel("addFloatClasses", "sums *[64]float64, rows *[64]float32, "+sorted+", origin *[64]float64", addFloatClasses)
+	kernel("weighValueClasses", "sum, rows *[64]float64, "+sorted+", "+weighing, weighValueClasses)
+	kernel("centre", "dst *[64]float64, sums *[64]int32, "+rest, func(w width) { centre(w, int32s) })
+	kernel("centreValues", "dst, sums *[64]float64, "+rest, func(w width) { centre(w, float64s) })
 	kernel("weighSquares", "sum, src *[64]float64, weights *float64, rows int", weighSquares)
+	kernel("mulAddRow", "sum, a, b *[64]float64", mulAddRow)
 	kernel("butterflies", "values *[64]float64, step int", walshStages)
 	kernel("addScaledRows", "dst, src *[64]float64, scales *float64, rows int", addScaledRows)
 	kernel("rowPeaks", "peaks *float64, src, scale *[64]float64, rows int", rowPeaks)
@@ -30,54 +39,99 @@ func (w width) operands(row reg.Register) (operands []Op) {
 	return operands
 }
 
-func packValues(w width) {
-	dst, origin, to := argument("dst"), w.operands(argument("origin")), argument("squares")
-	squares := w.operands(to)
-	strided(3, realRow, func(src reg.Register) {
+// putBack stores those of a row's operands that are in registers.
+func (w width) putBack(operands []Op, row reg.Register) {
+	for i, v := range operands {
+		if IsRegister(v) {
+			VMOVUPS(v, at(row, i*int(w)))
+		}
+	}
+}
+
+// packReals stores float64 as distances from the origin, and float32 as they are.
+func (w width) packReals(from, to element) {
+	dst, origin, total := argument("dst"), w.operands(argument("origin")), argument("squares")
+	squares := w.operands(total)
+	strided(tile*from.bytes(), func(src reg.Register) {
 		for i, offset := range w.offsets(realRow) {
-			v := w.load(at(src, offset))
+			v := w.reals(at(src, offset/8*from.bytes()), from)
 			VSUBPD(origin[i], v, v)
-			VMOVUPS(v, at(dst, offset))
+			if to == float64s {
+				VMOVUPS(v, at(dst, offset))
+			} else if offset < 4*tile {
+				VMOVUPS(w.load(at(src, offset)), at(dst, offset))
+			}
 			VFMADD213PD(squares[i], v, v)
 			VMOVUPS(v, squares[i])
 		}
-		advance(dst, realRow)
+		advance(dst, tile*to.bytes())
 	})
-	for i, sum := range squares {
-		if IsRegister(sum) {
-			VMOVUPS(sum, at(to, i*int(w)))
+	w.putBack(squares, total)
+}
+
+// eachRealRun is eachRun for rows of reals, eight vectors of float64 at a time. Use is told where in a row those lie.
+func (w width) eachRealRun(e element, use func(totals []vector, run Mem, offset int)) {
+	for offset := 0; offset < realRow; offset += 8 * int(w) {
+		add := func(totals []vector, row Mem) {
+			for i, total := range totals {
+				VADDPD(row.Offset(offset+i*int(w)), total, total)
+			}
 		}
+		if e == float32s {
+			one := w.quad(0x3ff << 52)
+			add = func(totals []vector, row Mem) {
+				for i, total := range totals { // the adders are busy converting
+					VFMADD231PD(one, w.reals(row.Offset((offset+i*int(w))/2), e), total)
+				}
+			}
+		}
+		shift := U8(bits.TrailingZeros(uint(tile * e.bytes())))
+		w.eachRun(shift, 8, add, func(totals []vector, run Mem) { use(totals, run, offset) })
 	}
 }
 
 func addValueClasses(w width) {
-	for offset := 0; offset < realRow; offset += 8 * int(w) {
-		var totals []vector
-		eachClass(w, 9, 9, offset, VADDPD, func() []vector {
-			totals = w.zeros(8)
-			return totals
-		}, func(row Mem) {
-			for i, total := range totals {
-				VADDPD(row.Offset(i*int(w)), total, total)
-			}
-		}, func(Mem) {})
-	}
+	sums := argument("sums")
+	w.eachRealRun(float64s, func(totals []vector, run Mem, offset int) { w.addRun(VADDPD, totals, run, sums, 9, offset) })
 }
 
-// centre takes sums of so many bytes.
-func centre(w width, bytes int) {
+func addFloatClasses(w width) {
+	sums, origin := argument("sums"), argument("origin")
+	w.eachRealRun(float32s, func(totals []vector, run Mem, offset int) {
+		n := w.result(VPBROADCASTW, run.Offset(runSize))
+		VPSRLD(U8(16), n, n)
+		VCVTDQ2PD(w.half(n), n)
+		for i, total := range totals {
+			VFNMADD231PD(at(origin, offset+i*int(w)), n, total)
+		}
+		w.addRun(VADDPD, totals, run, sums, 9, offset)
+	})
+}
+
+func weighValueClasses(w width) {
+	start, done := w.weigher()
+	w.eachRealRun(float64s, func(totals []vector, run Mem, offset int) {
+		weigh := start(run)
+		for i, total := range totals {
+			weigh(total, offset+i*int(w))
+		}
+	})
+	done()
+}
+
+func centre(w width, e element) {
 	dst, sums, counts := argument("dst"), argument("sums"), argument("counts")
 	whole, fraction := w.operands(argument("whole")), w.operands(argument("fraction"))
 	repeat("row", argument("rows"), func() {
 		n := w.result(VBROADCASTSD, at(counts, 0))
 		for i, offset := range w.offsets(realRow) {
-			v := w.reals(at(sums, offset/8*bytes), bytes)
+			v := w.reals(at(sums, offset/8*e.bytes()), e)
 			VFNMADD231PD(whole[i], n, v)
 			VFNMADD231PD(fraction[i], n, v)
 			VMOVUPS(v, at(dst, offset))
 		}
 		advance(counts, 8)
-		advance(sums, tile*bytes)
+		advance(sums, tile*e.bytes())
 		advance(dst, realRow)
 	})
 }
@@ -96,6 +150,13 @@ func weighSquares(w width) {
 			advance(src, realRow)
 		})
 		w.stores(totals, at(argument("sum"), first))
+	}
+}
+
+func mulAddRow(w width) {
+	sum, a, b := argument("sum"), argument("a"), argument("b")
+	for _, offset := range w.offsets(realRow) {
+		addTo(VADDPD, w.result(VMULPD, at(a, offset), w.load(at(b, offset))), at(sum, offset))
 	}
 }
 

@@ -230,21 +230,50 @@ func (w width) scalar(name string) vector {
 	return w.result(VBROADCASTSS, value.Addr)
 }
 
-// reals loads a vector of float64 from as many samples of so many bytes: int16, int32 or float64.
-func (w width) reals(from Mem, bytes int) vector {
-	switch bytes {
-	case 2:
-		if w == avx512 {
-			return w.result(VCVTQQ2PD, w.result(VPMOVSXWQ, from))
-		}
-		v := w.vector()
-		VPMOVSXWD(from, w.half(v))
-		VCVTDQ2PD(w.half(v), v)
-		return v
-	case 4:
-		return w.result(VCVTDQ2PD, from)
+// element is a type of number in memory. The first five are simd's kinds of sample, in its order.
+type element int
+
+const (
+	int16s element = iota
+	int8s
+	uint8s
+	float32s
+	float64s
+	int32s
+)
+
+func (e element) bytes() int { return [...]int{2, 1, 1, 4, 8, 4}[e] }
+
+// eachKind emits body for the kinds of sample from first to last, and runs the one that the argument kind names.
+func eachKind(first, last element, body func(e element)) {
+	var kinds []int
+	for e := first; e <= last; e++ {
+		kinds = append(kinds, int(e))
 	}
-	return w.load(from)
+	choose(argument("kind"), kinds, func(kind int) { body(element(kind)) })
+}
+
+// widen loads ADC codes as int32.
+func (e element) widen(from Mem, to reg.Register) {
+	[]func(...Op){VPMOVSXWD, VPMOVSXBD, VPMOVZXBD}[e](from, to)
+}
+
+// reals loads a vector of float64 from as many elements.
+func (w width) reals(from Mem, e element) vector {
+	switch {
+	case e == float64s:
+		return w.load(from)
+	case e == float32s:
+		return w.result(VCVTPS2PD, from)
+	case e == int32s:
+		return w.result(VCVTDQ2PD, from)
+	case w == avx512:
+		return w.result(VCVTQQ2PD, w.result([]func(...Op){VPMOVSXWQ, VPMOVSXBQ, VPMOVZXBQ}[e], from))
+	}
+	v := w.vector()
+	e.widen(from, w.half(v))
+	VCVTDQ2PD(w.half(v), v)
+	return v
 }
 
 // addTo adds v to a vector in memory, with the given addition.

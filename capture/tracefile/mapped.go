@@ -1,0 +1,121 @@
+package tracefile
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/internal/parallel"
+	"github.com/leakloop/leakloop/internal/simd"
+)
+
+// Mapping a page costs about as much as copying it, unless it is part of a huge one, which costs nothing.
+const page, hugePage = 4096, 2 << 20
+
+// place is where the first rows of a window lie in a plain file. It has no rows if they lie in none.
+type place struct {
+	path                string
+	offset              int64
+	rows, width, stride int // the last two in bytes
+}
+
+// errNotMapped comes from a file system that cannot map files, or a limit on address space.
+var errNotMapped = errors.New("cannot be mapped")
+
+// mapped passes use the bytes from p's first row to the end of its last. It fails if the file has lost some of them.
+func (p place) mapped(use func(data []byte) error) (err error) {
+	file, err := os.Open(p.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// Whole huge pages are quicker to map than parts of them. Nothing past the end of the file is touched.
+	start, end := p.offset&^(hugePage-1), p.offset+int64(p.rows-1)*int64(p.stride)+int64(p.width)
+	data, err := unix.Mmap(int(file.Fd()), start, int((end-start+hugePage-1)&^(hugePage-1)), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return errNotMapped
+	}
+	defer unix.Munmap(data) //nolint:errcheck // It fails only for memory that is not mapped.
+	faulted := parallel.Faults(data, func() { err = use(data[p.offset-start : end-start : end-start]) })
+	// The rest of a file's last page reads as zeros, without a fault.
+	info, failure := file.Stat()
+	switch {
+	case failure == nil && info.Size() < end:
+		return errShorter(p.path)
+	case faulted:
+		return badf("%s could not be read: it changed while it was in use, or its disk failed", p.path)
+	}
+	return cmp.Or(err, failure)
+}
+
+// view passes use as many of w's first rows as fit in so many bytes, and at least one, and returns how many.
+// It maps them if they fill most of the pages that they lie on, and else has read fetch them.
+func (a *array) view(w window, bytes int, read func(window) ([]byte, error), use func(window, simd.Table) error,
+) (int, error) {
+	p, err := a.place(w)
+	if err != nil {
+		return 0, err
+	}
+	if p.rows > 0 && p.stride-p.width <= max(page, p.width) && (p.offset|int64(p.stride))%int64(a.size) == 0 {
+		p.rows = max(1, min(p.rows, bytes/p.stride))
+		err := p.mapped(func(data []byte) error {
+			return use(window{w.row, p.rows, w.col, w.cols}, simd.Table{Stride: p.stride, Bytes: data})
+		})
+		if !errors.Is(err, errNotMapped) {
+			return p.rows, err
+		}
+	}
+	w.rows = max(1, min(w.rows, bytes/(w.cols*a.size)))
+	data, err := read(w)
+	if err != nil {
+		return 0, err
+	}
+	w.rows = len(data) / (w.cols * a.size)
+	return w.rows, use(w, simd.Table{Stride: w.cols * a.size, Bytes: data})
+}
+
+// Lend implements capture.Lender.
+func (f *File) Lend(first int, loan capture.Loan, spare *capture.Batch, use func(*capture.Batch) error) (int, error) {
+	a := f.traces
+	kind, known := a.native()
+	if !known || a.cols == 0 || f.kept != nil || f.overRange != nil {
+		return 0, nil
+	}
+	read := func(w window) ([]byte, error) {
+		width := w.cols * a.size
+		if words := (w.rows*width + 7) / 8; words > cap(spare.Values) {
+			spare.Values = simd.Slab[float64](words)
+		}
+		data := bytesOf(spare.Values[:cap(spare.Values)])[:w.rows*width]
+		pieces := min(w.rows, 4*parallel.Workers(), 1+len(data)/pieceBytes)
+		failures := make([]error, pieces)
+		parallel.For(pieces, func(_, i int) {
+			from, to := i*w.rows/pieces, (i+1)*w.rows/pieces
+			failures[i] = a.readRows(w.row+from, to-from, data[from*width:to*width])
+		})
+		return data, cmp.Or(failures...)
+	}
+	return a.view(window{first, loan.Traces, 0, a.cols}, loan.Bytes, read, func(w window, table simd.Table) error {
+		if err := f.Crop(0, 0).Read(first, w.rows, spare); err != nil {
+			return err
+		}
+		table.Kind = kind
+		if err := use(spare.WithTable(table, a.cols)); err != nil || f.watch == nil {
+			return err
+		}
+		w.col = f.firstSample
+		return f.watch.see(w, table)
+	})
+}
+
+// native returns the kernels' name for d, if they take it as it is.
+func (d dtype) native() (simd.Kind, bool) {
+	kind := slices.Index([]dtype{
+		simd.Int16: {'i', 2}, simd.Int8: {'i', 1}, simd.Uint8: {'u', 1}, simd.Float32: {'f', 4}, simd.Float64: {'f', 8},
+	}, d)
+	return simd.Kind(kind), kind >= 0
+}
