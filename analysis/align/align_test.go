@@ -34,8 +34,9 @@ func fit(t *testing.T, set capture.Set, want align.Method) *capture.Batch {
 func found(b *capture.Batch) (bytes int) {
 	cpa := stats.NewCPA(b.Layout, stats.CPAOptions{})
 	cpa.Add(b)
-	for _, rank := range cpa.Scores().Ranks(b.Key.Block(0)) {
-		if rank == 0 {
+	scores := cpa.Peaks().Scores()
+	for i, truth := range b.Key.Block(0) {
+		if scores.Rank(i, truth) == 0 {
 			bytes++
 		}
 	}

@@ -166,7 +166,7 @@ func (l *LiveCPA) Add(b *capture.Batch) { l.cpa.Add(l.crop(b)) }
 func (l *LiveCPA) Traces() int { return l.cpa.Traces() }
 
 // Read returns the score of every guess so far. It costs as much as adding a few thousand traces.
-func (l *LiveCPA) Read() stats.Scores { return l.cpa.Scores() }
+func (l *LiveCPA) Read() stats.Peaks { return l.cpa.Peaks() }
 
 // saveBoth joins two saved estimators, each of which has its own version and checksum.
 func saveBoth(a, b encoding.BinaryMarshaler) ([]byte, error) {

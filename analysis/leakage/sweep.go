@@ -237,7 +237,7 @@ func (s Sweep) cpaWindows(ctx context.Context, set capture.Set, options stats.CP
 }
 
 // CPA returns the score of every guess over all samples of a set with one key.
-func (s Sweep) CPA(ctx context.Context, set capture.Set, options stats.CPAOptions) (scores stats.Scores, err error) {
+func (s Sweep) CPA(ctx context.Context, set capture.Set, options stats.CPAOptions) (scores stats.Peaks, err error) {
 	err = s.cpaWindows(ctx, set, options, func(w window, cpa *stats.CPA) error {
 		scores = cpa.Raise(scores, w.first)
 		return nil
