@@ -80,11 +80,11 @@ func (c classifier) learn(ctx context.Context, in *attacker.Input, found *leakMa
 	group := max(1, slabBytes*len(leaks)/(4*len(chosen)*n))
 	for first := 0; first < len(leaks); first += group {
 		end := min(first+group, len(leaks))
-		profile, err := found.profile.gather(ctx, chosen[starts[first]:starts[end]], 0, n)
-		if err != nil {
+		profile := newSheet(n, starts[end]-starts[first])
+		if err := found.profile.gather(ctx, profile, chosen[starts[first]:starts[end]], 0); err != nil {
 			return rank.Variant{}, err
 		}
-		err = parallel.Try(ctx, end-first, func(_, k int) error {
+		err := parallel.Try(ctx, end-first, func(_, k int) error {
 			i := first + k
 			if leaks[i].lost(divisor) {
 				return nil

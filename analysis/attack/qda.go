@@ -32,7 +32,7 @@ func fitQDA(_ context.Context, training, heldOut train.Examples, _ capture.Seed)
 	scatters := make([]*model.Scatter, weightClasses)
 	for class := range scatters {
 		scatters[class] = model.NewScatter(width + 1)
-		scatters[class].Add(rows[class])
+		scatters[class].Consume(rows[class])
 	}
 	all := model.Pool(scatters...)
 	slope := slices.Clone(all.Cov[width][:width])

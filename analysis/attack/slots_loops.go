@@ -46,7 +46,7 @@ func newFramer(ctx context.Context, t traces) (*framer, []float32, error) {
 		for i := range b.Len() {
 			t.centred(b, i, row)
 			kernel.AddScaled(f.centre, f.centre, row, 1/float32(n))
-			shape.Add(row[:min(frames, 4096)*cycle])
+			shape.Consume(row[:min(frames, 4096)*cycle])
 		}
 		return nil
 	})

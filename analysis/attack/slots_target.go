@@ -184,7 +184,7 @@ func (t *slotTarget) learn(known labels, n int) {
 	for trace := range n {
 		t.compute(t.in(trace), &t.texts[trace], &t.keys[trace])
 		kernel.Transpose(turned.Data, t.in(trace).Data, len(t.features), t.passes())
-		second.Add(turned.Data)
+		second.Consume(turned.Data)
 	}
 	t.second = meanProducts(second)
 	t.orthonormal = whitener(t.second)

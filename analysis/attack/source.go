@@ -2,6 +2,7 @@ package attack
 
 import (
 	"context"
+	"slices"
 
 	"github.com/leakloop/leakloop/analysis/attack/attacker"
 	"github.com/leakloop/leakloop/analysis/kernel"
@@ -62,42 +63,62 @@ func (t *texts) of(round aes.Round) *aes.Block {
 	return &t[0]
 }
 
-// each passes the texts and the prepared row of traces from up to but excluding to, on every core and in no order.
-func (s source) each(ctx context.Context, from, to int, use func(worker, trace int, t *texts, row []float32)) error {
-	type scratch struct {
-		batch        capture.Batch
-		texts        texts
-		samples, row []float32
-	}
-	step, scratches := s.batchTraces(), make([]scratch, parallel.Workers())
+// scratch is the memory in which one worker reads traces.
+type scratch struct {
+	batch        capture.Batch
+	texts        texts
+	samples, row []float32
+}
+
+// batches reads the traces from up to but excluding to, on every core and in no order.
+func (t traces) batches(ctx context.Context, from, to int, use func(worker, first int, w *scratch)) error {
+	step := t.batchTraces()
 	return parallel.Try(ctx, (to-from+step-1)/step, func(worker, i int) error {
-		w, first, end := &scratches[worker], from+i*step, min(to, from+(i+1)*step)
-		for ; first < min(end, s.held.len()); first++ {
-			w.texts = s.held.at(first).texts()
-			use(worker, first, &w.texts, s.held.at(first).values())
+		w, spare := t.spares.Get().(*scratch)
+		if !spare {
+			w = new(scratch)
 		}
-		if first == end {
-			return nil
-		}
-		if w.samples == nil {
-			w.samples, w.row = make([]float32, len(s.centre)), make([]float32, s.prepared)
-		}
-		if err := s.Read(first, end-first, &w.batch); err != nil {
+		defer t.spares.Put(w)
+		first := from + i*step
+		if err := t.Read(first, min(step, to-first), &w.batch); err != nil {
 			return err
 		}
-		for k := range end - first {
-			w.texts = texts{w.batch.Plaintext.Block(k), w.batch.Ciphertext.Block(k)}
+		use(worker, first, w)
+		return nil
+	})
+}
+
+func (w *scratch) textsOf(i int) *texts {
+	w.texts = texts{w.batch.Plaintext.Block(i), w.batch.Ciphertext.Block(i)}
+	return &w.texts
+}
+
+// each passes the texts and the prepared row of traces from up to but excluding to, on every core and in no order.
+func (s source) each(ctx context.Context, from, to int, use func(worker, trace int, t *texts, row []float32)) error {
+	held, step := min(max(from, s.held.len()), to), s.batchTraces()
+	parallel.For((held-from+step-1)/step, func(worker, i int) {
+		var t texts
+		for trace := from + i*step; trace < min(held, from+(i+1)*step); trace++ {
+			t = s.held.at(trace).texts()
+			use(worker, trace, &t, s.held.at(trace).values())
+		}
+	})
+	return s.batches(ctx, held, to, func(worker, first int, w *scratch) {
+		w.samples, w.row = resized(w.samples, len(s.centre)), resized(w.row, s.prepared)
+		for i := range w.batch.Len() {
 			row := w.samples
-			s.centred(&w.batch, k, row)
+			s.centred(&w.batch, i, row)
 			if s.prepare != nil {
 				s.prepare(row, w.row)
 				row = w.row
 			}
-			use(worker, first+k, &w.texts, row)
+			use(worker, first+i, w.textsOf(i), row)
 		}
-		return nil
 	})
 }
+
+// resized returns n values, in the memory of s if that has room.
+func resized(s []float32, n int) []float32 { return slices.Grow(s[:0], n)[:n] }
 
 // An observation is what is kept of one trace: its texts, a byte to a number, and then some values.
 type observation []float32
@@ -143,6 +164,8 @@ func newSheet(traces, width int) sheet {
 
 func (s sheet) len() int { return len(s.cells) / (textValues + s.width) }
 
+func (s sheet) head(n int) sheet { return sheet{s.cells[:n*(textValues+s.width)], s.width} }
+
 func (s sheet) at(i int) observation { return s.cells[i*(textValues+s.width):][:textValues+s.width] }
 
 // addTo adds each trace's values from first on to sums, under a prediction about one byte of a round's key.
@@ -162,21 +185,35 @@ func (s sheet) block(first, count int) []float32 {
 	return rows
 }
 
-// gather returns the chosen columns of traces from up to but excluding to.
-func (s source) gather(ctx context.Context, chosen []int, from, to int) (sheet, error) {
-	out := newSheet(to-from, len(chosen))
-	return out, s.each(ctx, from, to, func(_, trace int, t *texts, row []float32) {
-		o := out.at(trace - from)
-		o.setTexts(t)
-		values := o.values()
-		for i, column := range chosen {
-			if s.prepare == nil {
-				values[i] = row[column]
+// gather fills out with the chosen columns of the traces from one on.
+func (s source) gather(ctx context.Context, out sheet, chosen []int, from int) error {
+	if s.prepare != nil {
+		return s.each(ctx, from, from+out.len(), func(_, trace int, t *texts, row []float32) {
+			o := out.at(trace - from)
+			o.setTexts(t)
+			for i, column := range chosen {
+				s.fill(row, column, o.values()[i:i+1])
+			}
+		})
+	}
+	// Samples are picked as they were stored, since most of them need no centring.
+	return s.batches(ctx, from, from+out.len(), func(_, first int, w *scratch) {
+		for i := range w.batch.Len() {
+			o := out.at(first + i - from)
+			o.setTexts(w.textsOf(i))
+			if w.batch.Float {
+				pickCentred(o.values(), w.batch.Values[i*w.batch.Samples:], s.centre, chosen)
 			} else {
-				s.fill(row, column, values[i:i+1])
+				pickCentred(o.values(), w.batch.Trace(i), s.centre, chosen)
 			}
 		}
 	})
+}
+
+func pickCentred[T int16 | float64](dst []float32, samples []T, centre []float32, chosen []int) {
+	for i, sample := range chosen {
+		dst[i] = float32(float64(samples[sample]) - float64(centre[sample]))
+	}
 }
 
 // observations has one for each attacked trace, in bounded memory.
@@ -193,22 +230,22 @@ func (s source) observe(chosen []int, width int, reduce func(in, out sheet)) obs
 	s.held = sheet{}
 	return attacker.NewRows(s.Len(), textValues+width, 4,
 		func(ctx context.Context, from, to int, into []float32) error {
-			// However few values are kept, the columns of a few traces at a time must fit in memory.
-			step := max(64, (2<<20)/(textValues+len(chosen)))
+			if reduce == nil {
+				return s.gather(ctx, sheet{into, width}, chosen, from)
+			}
+			// However few values are kept, the columns of a few traces at a time must fit in the cache.
+			step := max(64, (1<<18)/(textValues+len(chosen)))
+			room := newSheet(min(step, to-from), len(chosen))
 			for first := from; first < to; first += step {
-				in, err := s.gather(ctx, chosen, first, min(first+step, to))
-				if err != nil {
+				in := room.head(min(step, to-first))
+				if err := s.gather(ctx, in, chosen, first); err != nil {
 					return err
 				}
-				out := sheet{into[(first-from)*(textValues+width):][:in.len()*(textValues+width)], width}
+				out := sheet{into[(first-from)*(textValues+width):], width}.head(in.len())
 				for i := range in.len() {
 					copy(out.at(i), in.at(i)[:textValues])
 				}
-				if reduce == nil {
-					copy(out.cells, in.cells)
-				} else {
-					reduce(in, out)
-				}
+				reduce(in, out)
 			}
 			return nil
 		})

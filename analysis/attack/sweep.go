@@ -7,6 +7,7 @@ import (
 	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/internal/parallel"
+	"github.com/leakloop/leakloop/internal/simd"
 )
 
 const (
@@ -57,8 +58,8 @@ func (s *sweep) run(ctx context.Context) error {
 	strips := (s.width + kernel.StripWidth - 1) / kernel.StripWidth
 	passes := (strips*(held.stride+256*kept)*stripBytes + slabBytes - 1) / slabBytes
 	share := (strips + passes - 1) / passes
-	held.strips, held.classes = make([]kernel.Strip, share*held.stride), make([]byte, s.labellings*held.stride)
-	stacks, scratch := make([]kernel.Stack, share*kept), make([]kernel.Stack, parallel.Workers())
+	held.strips, held.classes = simd.Slab[kernel.Strip](share*held.stride), make([]byte, s.labellings*held.stride)
+	stacks, scratch := simd.Slab[kernel.Stack](share*kept), make([]kernel.Stack, parallel.Workers())
 	sizes := make([][256]float64, s.labellings)
 	for firstStrip := 0; firstStrip < strips; firstStrip += share {
 		totals := make([]stripSums, min(share, strips-firstStrip))

@@ -102,11 +102,14 @@ func columnsOf(leaks []*leak) (chosen, starts []int) {
 }
 
 // rows returns what a leak's template reads in each trace of a sheet, where its columns start at first: the weight
-// of the text byte, which is known, and those columns. Each row ends in some spare values.
-func (l *leak) rows(s sheet, first, spare int) kernel.Matrix {
-	rows := newMatrix(s.len(), 1+len(l.columns)+spare)
+// of the text byte, which is known, and those columns. Each row ends in some spare values. They lie in the memory of buffer.
+func (l *leak) rows(buffer *[]float32, s sheet, first, spare int) kernel.Matrix {
+	width := 1 + len(l.columns) + spare
+	*buffer = resized(*buffer, s.len()*width)
+	rows := kernel.RowMajor(*buffer, s.len(), width)
 	for i := range s.len() {
 		o, row := s.at(i), rows.Data[i*rows.Cols:]
+		row[0] = 0
 		// Under one profiling key the text would stand in for the leak.
 		if l.keysVary && l.kind != jointLeak && !l.round.Inner {
 			row[0] = weight(o.text(l.round, l.position())) - 4
@@ -121,6 +124,7 @@ func fitTemplates(ctx context.Context, profile source, leaks []*leak) (sizes [3]
 	// The training traces and the held-out ones are each in three parts: a quarter, a quarter and a half.
 	scatters, n := make([][2][3]*model.Scatter, len(leaks)), profile.Len()
 	chosen, starts := columnsOf(leaks)
+	room, buffers := newSheet(min(n, chunkTraces), len(chosen)), make([][]float32, parallel.Workers())
 	for share, span := range [][2]int{{0, trainingShare(n)}, {trainingShare(n), n}} {
 		at := func(quarters int) int { return span[0] + (span[1]-span[0])*quarters/4 }
 		for part, quarters := range [][2]int{{0, 1}, {1, 2}, {2, 4}} {
@@ -128,19 +132,19 @@ func fitTemplates(ctx context.Context, profile source, leaks []*leak) (sizes [3]
 				scatters[i][share][part] = model.NewScatter(1 + len(l.columns) + len(l.features))
 			}
 			for from, to := at(quarters[0]), at(quarters[1]); from < to; from += chunkTraces {
-				s, err := profile.gather(ctx, chosen, from, min(from+chunkTraces, to))
-				if err != nil {
+				s := room.head(min(chunkTraces, to-from))
+				if err := profile.gather(ctx, s, chosen, from); err != nil {
 					return sizes, err
 				}
-				parallel.For(len(leaks), func(_, i int) {
+				parallel.For(len(leaks), func(worker, i int) {
 					l := leaks[i]
-					rows := l.rows(s, starts[i], len(l.features))
+					rows := l.rows(&buffers[worker], s, starts[i], len(l.features))
 					for k, label := range l.labels[from:][:s.len()] {
 						for j, feature := range l.features {
 							rows.Data[k*rows.Cols+1+len(l.columns)+j] = feature[label]
 						}
 					}
-					scatters[i][share][part].Add(rows.Data)
+					scatters[i][share][part].Consume(rows.Data)
 				})
 			}
 		}
@@ -163,7 +167,7 @@ func fitTemplates(ctx context.Context, profile source, leaks []*leak) (sizes [3]
 // observeTemplates reduces each attacked trace to the components of several templates of the same leaks.
 func observeTemplates(attack source, sizes ...[]*fitted) observations {
 	leaks, weights, width := make([]*leak, len(sizes[0])), make([]kernel.Matrix, len(sizes[0])), 0
-	offsets := make([][]float32, len(leaks))
+	var offsets []float32
 	for i := range leaks {
 		leaks[i] = sizes[0][i].leak
 		var all []component
@@ -175,19 +179,20 @@ func observeTemplates(attack source, sizes ...[]*fitted) observations {
 			for k, w := range c.weights {
 				weights[i].Data[k*len(all)+d] = float32(w)
 			}
-			offsets[i] = append(offsets[i], float32(c.offset))
+			offsets = append(offsets, -float32(c.offset))
 		}
 	}
 	chosen, starts := columnsOf(leaks)
 	return attack.observe(chosen, width, func(in, out sheet) {
-		parallel.For(len(leaks), func(_, i int) {
-			components := newMatrix(in.len(), weights[i].Cols)
-			kernel.Mul(components, leaks[i].rows(in, starts[i], 0), weights[i])
-			for trace := range in.len() {
-				values := out.at(trace).values()[sizes[0][i].first:]
-				for d, offset := range offsets[i] {
-					values[d] = components.Data[trace*components.Cols+d] - offset
-				}
+		buffers := make([][]float32, parallel.Workers())
+		all := kernel.RowMajor(out.cells, out.len(), textValues+out.width)
+		for trace := range out.len() {
+			copy(out.at(trace).values(), offsets)
+		}
+		parallel.For(len(leaks), func(worker, i int) {
+			if weights[i].Cols > 0 {
+				components := all.Block(0, textValues+sizes[0][i].first, all.Rows, weights[i].Cols)
+				kernel.MulInto(components, leaks[i].rows(&buffers[worker], in, starts[i], 0), weights[i])
 			}
 		})
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/leakloop/leakloop/analysis/align"
 	"github.com/leakloop/leakloop/analysis/attack/attacker"
@@ -21,12 +22,13 @@ type traces struct {
 	// alignment is what has been done to the set, or empty.
 	alignment align.Method
 	// order is the statistical order of what is derived from them; 0 means 1.
-	order int
+	order  int
+	spares *sync.Pool // of *scratch
 }
 
 func newTraces(ctx context.Context, set capture.Set) (traces, error) {
 	n := min(set.Len(), 64)
-	t := traces{Set: set, centre: make([]float32, set.Shape().Samples)}
+	t := traces{Set: set, centre: make([]float32, set.Shape().Samples), spares: new(sync.Pool)}
 	row := make([]float32, len(t.centre))
 	return t, capture.Stream(ctx, capture.Subset(set, 0, n), func(b *capture.Batch) error {
 		for i := range b.Len() {

@@ -2,7 +2,9 @@ package attack
 
 import (
 	"context"
-	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
 
 	"github.com/leakloop/leakloop/analysis/attack/attacker"
 	"github.com/leakloop/leakloop/capture"
@@ -39,8 +41,8 @@ func (r relabelled) Read(first, n int, into *capture.Batch) error {
 	if err := r.Set.Read(first, n, into); err != nil {
 		return err
 	}
-	for _, v := range into.Values {
-		if !(math.Abs(v) < 1e15) {
+	for trace := range slices.Chunk(into.Values, max(1, into.Samples)) {
+		if !(floats.Dot(trace, trace) < 1e30) {
 			return errs.BadInputf("the traces hold samples that are infinite, huge or not numbers: " +
 				"clamp them to the scope's range")
 		}

@@ -26,12 +26,14 @@ func NewClasses(width, classes int) *Classes {
 // Add takes in a row for each label.
 func (c *Classes) Add(rows []float32, labels []byte) {
 	w := c.all.width
-	c.all.Add(rows[:len(labels)*w])
-	centred := make([]float32, w)
-	for i, label := range labels {
-		kernel.AddScaled(centred, rows[i*w:], c.all.origin, -1)
-		widen(c.sums[int(label)*w:], centred)
-		c.counts[label]++
+	var centred []float32
+	for labels := range slices.Chunk(labels, blockRows) {
+		centred, rows = append(centred[:0], rows[:len(labels)*w]...), rows[len(labels)*w:]
+		c.all.Consume(centred) // which leaves them less its origin
+		for i, label := range labels {
+			kernel.Drain(c.sums[int(label)*w:][:w], centred[i*w:])
+			c.counts[label]++
+		}
 	}
 }
 
@@ -184,35 +186,39 @@ func (t *Template) centred(mean []float64) []float64 {
 // up to a constant for the row. It is safe for concurrent use.
 func (t *Template) LogLikelihoods(rows []float32) []float32 {
 	n := len(rows) / t.width
-	logs, white := make([]float32, n*t.classes), make([]float32, n*t.dims)
-	centred := make([]float32, len(rows))
-	for i := range n {
-		kernel.AddScaled(centred[i*t.width:][:t.width], rows[i*t.width:], t.origin, -1)
-	}
-	project := func(projection []float32) {
-		kernel.Mul(kernel.RowMajor(white, n, t.dims), kernel.RowMajor(centred, n, t.width),
-			kernel.RowMajor(projection, t.width, t.dims))
-	}
-	if t.byDim != nil {
-		// The row's own square is the same for all classes, and drops out of the distances.
-		project(t.projections[0])
-		for row := range slices.Chunk(logs, t.classes) {
-			kernel.Scale(row, t.volumes, -1)
-		}
-		kernel.MulInto(kernel.RowMajor(logs, n, t.classes), kernel.RowMajor(white, n, t.dims),
-			kernel.RowMajor(t.byDim, t.dims, t.classes))
-		return logs
-	}
-	for class, projection := range t.projections {
-		project(projection)
-		centre := t.centres[class*t.dims:][:t.dims]
-		for i := range n {
-			var distance float32
-			for d, v := range white[i*t.dims:][:t.dims] {
-				distance += (v - centre[d]) * (v - centre[d])
-			}
-			logs[i*t.classes+class] = -distance/2 - t.volumes[class]
-		}
+	logs := make([]float32, n*t.classes)
+	const block = 128 // rows, which stay in the cache
+	centred, white := make([]float32, min(n, block)*t.width), make([]float32, min(n, block)*t.dims)
+	for first := 0; first < n; first += block {
+		count := min(block, n-first)
+		x := kernel.RowMajor(centred, count, t.width)
+		copy(centred, rows[first*t.width:])
+		AddToRows(x, t.origin, -1)
+		t.weigh(kernel.RowMajor(logs[first*t.classes:], count, t.classes), x, kernel.RowMajor(white, count, t.dims))
 	}
 	return logs
+}
+
+// weigh fills logs, which are zero, from centred rows. White is scratch.
+func (t *Template) weigh(logs, centred, white kernel.Matrix) {
+	AddToRows(logs, t.volumes, -1)
+	for class, projection := range t.projections {
+		kernel.Mul(white, centred, kernel.RowMajor(projection, t.width, t.dims))
+		if t.byDim != nil {
+			// The row's own square is the same for all classes, and drops out of the distances.
+			kernel.MulInto(logs, white, kernel.RowMajor(t.byDim, t.dims, t.classes))
+			return
+		}
+		AddToRows(white, t.centres[class*t.dims:], -1)
+		distances, minusHalf := white.Data[:white.Rows*t.dims], [1]float32{-0.5}
+		kernel.Multiply(distances, distances, distances)
+		kernel.MulInto(logs.Block(0, class, logs.Rows, 1), white,
+			kernel.Matrix{Data: minusHalf[:], Rows: t.dims, Cols: 1, ColStep: 1})
+	}
+}
+
+// AddToRows adds scale times the start of row to every row of m.
+func AddToRows(m kernel.Matrix, row []float32, scale float32) {
+	factor := [1]float32{scale}
+	kernel.MulInto(m, kernel.Matrix{Data: factor[:], Rows: m.Rows, Cols: 1}, kernel.RowMajor(row, 1, m.Cols))
 }

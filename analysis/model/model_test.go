@@ -25,7 +25,9 @@ func draw(seed uint64, n, width, classes int) (rows []float32, labels []byte) {
 
 func wide(rows []float32, width int) *mat.Dense {
 	data := make([]float64, len(rows))
-	widen(data, rows)
+	for i, v := range rows {
+		data[i] = float64(v)
+	}
 	return mat.NewDense(len(rows)/width, width, data)
 }
 

@@ -34,49 +34,38 @@ func NewScatter(width int) *Scatter {
 	return &Scatter{width: width, sums: make([]float64, width), products: make([]float64, width*width)}
 }
 
-// Width returns the number of values in a row.
-func (s *Scatter) Width() int { return s.width }
-
 // Add takes in whole rows.
 func (s *Scatter) Add(rows []float32) {
-	w := s.width
-	if len(rows) == 0 {
-		return
+	var copied []float32
+	for block := range slices.Chunk(rows, blockRows*s.width) {
+		copied = append(copied[:0], block...)
+		s.Consume(copied)
 	}
-	centred, band := make([]float32, min(len(rows), blockRows*w)), make([]float32, min(stripe, w)*w)
-	total := make([]float32, w)
+}
+
+// Consume is Add for rows that it may overwrite, and saves their copy.
+func (s *Scatter) Consume(rows []float32) {
+	w := s.width
+	band := make([]float32, min(stripe, w)*w)
 	for block := range slices.Chunk(rows, blockRows*w) {
 		n := len(block) / w
+		x := kernel.RowMajor(block, n, w)
 		if s.origin == nil {
 			s.origin = make([]float32, w)
-			for row := range slices.Chunk(block, w) {
-				kernel.AddScaled(s.origin, s.origin, row, 1/float32(n))
-			}
+			kernel.SumRows(s.origin, x)
+			kernel.Scale(s.origin, s.origin, 1/float32(n))
 		}
-		clear(total)
-		for i := range n {
-			row := centred[i*w:][:w]
-			kernel.AddScaled(row, block[i*w:], s.origin, -1)
-			kernel.AddScaled(total, total, row, 1)
-		}
-		widen(s.sums, total)
-		x := kernel.RowMajor(centred, n, w)
+		AddToRows(x, s.origin, -1)
+		kernel.SumRows(band, x)
+		kernel.Drain(s.sums, band)
 		for top := 0; top < w; top += stripe {
 			height, cols := min(stripe, w-top), w-top
 			kernel.Mul(kernel.RowMajor(band, height, cols), x.Block(0, top, n, height).T(), x.Block(0, top, n, cols))
 			for i := range height {
-				widen(s.products[(top+i)*w+top+i:], band[i*cols+i:(i+1)*cols])
+				kernel.Drain(s.products[(top+i)*w+top+i:][:cols-i], band[i*cols+i:])
 			}
 		}
 		s.n += float64(n)
-	}
-}
-
-// widen adds src to the start of dst.
-func widen(dst []float64, src []float32) {
-	dst = dst[:len(src)]
-	for i, v := range src {
-		dst[i] += float64(v)
 	}
 }
 

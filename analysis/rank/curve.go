@@ -9,24 +9,29 @@ import (
 
 // curve draws the ranks on the median byte's sets, and on larger ones while they are still falling.
 func (j *Judge) curve(ctx context.Context, m *measurement) (points []Point, err error) {
-	for from, size := 0, m.trial(medianByte).Size; from < j.Traces; from, size = size, min(4*size, j.Traces) {
+	for from, size := 0, m.trial(medianByte).Size; ; from, size = size, min(4*size, j.Traces) {
+		if size == j.Traces {
+			return append(points, slices.DeleteFunc(m.points, func(p Point) bool { return p.Traces <= from })...), nil
+		}
 		more, err := j.stretch(ctx, m.Variant, from, size)
 		if err != nil {
 			return nil, err
 		}
 		points = append(points, more...)
 		if points[len(points)-1].Mean < 0.05 {
-			break
+			return points, nil
 		}
 	}
-	return points, nil
 }
+
+// worthDrawing reports whether a count lies far enough past the last point of a curve.
+func worthDrawing(n, last int) bool { return 8*n >= 9*last }
 
 // stretch returns the ranks in disjoint sets of one size, at the counts above from.
 func (j *Judge) stretch(ctx context.Context, v Variant, from, size int) ([]Point, error) {
 	var counts []int
 	for _, n := range Grid(size, v.effort().fineness) {
-		if n > from && (len(counts) == 0 || n == size || 8*n >= 9*counts[len(counts)-1]) {
+		if n > from && (len(counts) == 0 || n == size || worthDrawing(n, counts[len(counts)-1])) {
 			counts = append(counts, n)
 		}
 	}
@@ -83,7 +88,7 @@ func (j *Judge) learn(ctx context.Context, best *measurement, o *Outcome) error 
 	}
 	quiet := *j
 	quiet.Progress = nil
-	smaller, err := quiet.wholeSet(ctx, variants)
+	smaller, err := quiet.wholeSet(ctx, variants, false)
 	if err != nil {
 		return err
 	}

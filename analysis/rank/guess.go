@@ -3,7 +3,6 @@ package rank
 import (
 	"cmp"
 	"math"
-	"slices"
 
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 )
@@ -14,7 +13,7 @@ type Guess struct {
 	Key   aes.Block // bytes that were not attacked are zero
 	// Entropy is that of the variant's belief in Key, in bits. Unattacked is the part of it from bytes left out.
 	Entropy, Unattacked float64
-	// lead sums, in nats, how far each byte's best guess is ahead of the next.
+	// lead sums, in nats, how far each byte's best guess is ahead of the next, or would be after all the traces.
 	lead float64
 	// KeyBits is log2 of the true round key's rank, and WholeKey its trial. Only they need the true key.
 	KeyBits  float64
@@ -31,8 +30,8 @@ func (j *Judge) guess(m *measurement) Guess {
 	g.Entropy = g.Unattacked
 	best := m.final.Best()
 	for _, position := range j.Bytes {
-		sorted := slices.Sorted(slices.Values(m.final[position][:]))
-		g.Key[position], g.lead = best[position], g.lead+sorted[255]-sorted[254]
+		g.Key[position] = best[position]
+		g.lead += m.final.lead(position, best[position]) * float64(j.Traces) / float64(max(m.seen, 1))
 		for _, p := range m.belief(position) {
 			if p > 0 {
 				g.Entropy -= p * math.Log2(p)

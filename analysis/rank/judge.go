@@ -3,18 +3,16 @@ package rank
 import (
 	"cmp"
 	"context"
-	"math"
 	"math/bits"
 	"slices"
 
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/capture/primitive/aes"
 	"github.com/leakloop/leakloop/internal/parallel"
 )
 
 const (
 	smallestSet = 6 // traces
-	// lockstep is how far, in traces, one variant may run ahead of the others. They can then share what they read.
-	lockstep = 8192
 	// A rank fallingBits under 2^128 comes by chance once in 2^fallingBits attacks.
 	fallingBits = 16
 )
@@ -34,12 +32,14 @@ type Judge struct {
 // measurement is how one variant fared.
 type measurement struct {
 	Variant
-	final *Scores // after all the traces
+	final *Scores // after all the traces, or after seen of them if the rest could change nothing
+	seen  int
 	guess Guess
 	// keyBits is log2 of the key's rank then, and earlyBits after an eighth of them.
 	keyBits, earlyBits float64
 	bytes              []Trial
 	key                Trial
+	points             []Point // its rank curve on the whole set
 }
 
 func (m *measurement) trial(s secret) Trial {
@@ -64,7 +64,7 @@ func (j *Judge) Measure(ctx context.Context, name Name, variants []Variant) (Out
 	if len(variants) == 0 {
 		variants = []Variant{{Name: "nothing to attack", Open: func() Scorer { return idle{} }}}
 	}
-	all, err := j.wholeSet(ctx, variants)
+	all, err := j.wholeSet(ctx, variants, len(j.Key) == len(aes.Block{}))
 	if err != nil {
 		return Outcome{}, nil, err
 	}
@@ -158,63 +158,6 @@ func (j *Judge) attackSet(v Variant, first, size int, withKey bool) (r *run, fou
 		}
 		note(len(j.Bytes), withKey && s.searchable(key, &ranks), n)
 	}), found
-}
-
-// wholeSet attacks all the traces as one set, in one pass for all the variants.
-func (j *Judge) wholeSet(ctx context.Context, variants []Variant) ([]*measurement, error) {
-	all, runs, found := make([]*measurement, len(variants)), make([]*run, len(variants)), make([][]int, len(variants))
-	for i, v := range variants {
-		m := &measurement{Variant: v, earlyBits: math.NaN()}
-		all[i] = m
-		if j.Key == nil {
-			runs[i] = j.start(v, 0, []int{j.Traces}, func(int, *Scores) {})
-			continue
-		}
-		runs[i], found[i] = j.attackSet(v, 0, j.Traces, true)
-		count := runs[i].visit
-		runs[i].visit = func(n int, s *Scores) {
-			count(n, s)
-			if math.IsNaN(m.earlyBits) && 8*n >= j.Traces {
-				m.earlyBits = s.KeyBits(v.Round.Key(j.Key))
-			}
-		}
-	}
-	for seen := 0; seen < j.Traces; seen += lockstep {
-		if j.Progress != nil {
-			j.Progress(float64(seen) / float64(j.Traces))
-		}
-		err := parallel.Try(ctx, len(runs), func(_, i int) error { return runs[i].advance(ctx, seen+lockstep) })
-		if err != nil {
-			return nil, err
-		}
-	}
-	for i, m := range all {
-		m.final = runs[i].scores
-		m.guess = j.guess(m)
-		if j.Key != nil {
-			j.record(m, found[i])
-		}
-	}
-	return all, nil
-}
-
-// record keeps the counts of the whole set, but for a few bytes that luck may have found.
-func (j *Judge) record(m *measurement, found []int) {
-	key, fallen, certain := m.Round.Key(j.Key), 0, false
-	m.key, m.keyBits = Trial{j.Traces, found[len(j.Bytes):]}, m.final.KeyBits(key)
-	for i, position := range j.Bytes {
-		if found[i] > 0 {
-			fallen++
-			certain = certain || m.belief(position)[key[position]] > 0.99
-		}
-	}
-	// Blind guessing gets one byte of 16 right in 6% of attacks, and three in 0.003%.
-	if fallen < 3 && !certain {
-		clear(found[:len(j.Bytes)])
-	}
-	for i := range j.Bytes {
-		m.bytes = append(m.bytes, Trial{j.Traces, found[i : i+1]})
-	}
 }
 
 // refine repeats the attack on ever larger disjoint sets. Each secret that fell keeps the first

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"math"
+	"sync/atomic"
 	"testing"
 
 	"github.com/leakloop/leakloop/capture"
@@ -63,6 +64,47 @@ func TestTenMillionTracesAreJudged(t *testing.T) {
 	for _, p := range o.Ranks {
 		if p.Traces > 70_000 && p.Traces < 88_000 && math.Abs(*p.SuccessRate-0.5) > 0.12 || p.GuessingEntropy != p.Mean+1 {
 			t.Errorf("at %d traces the success rate is %.2f", p.Traces, *p.SuccessRate)
+		}
+	}
+}
+
+// counted notes how far any attack set of a scorer reaches.
+type counted struct {
+	walk
+	reach *atomic.Int64
+}
+
+func (c *counted) Add(ctx context.Context, from, to int) error {
+	for old := c.reach.Load(); old < int64(to) && !c.reach.CompareAndSwap(old, int64(to)); {
+		old = c.reach.Load()
+	}
+	return c.walk.Add(ctx, from, to)
+}
+
+func TestOnlyAnAttackThatIsDecidedEndsEarly(t *testing.T) {
+	const traces = 100_000
+	for name, c := range map[string]struct {
+		nats  [2]float64
+		key   []byte
+		whole [2]bool // whether each variant reads to the end
+	}{
+		"strong beside noise": {[2]float64{2, 0}, testKey(), [2]bool{false, false}},
+		"weak beside noise":   {[2]float64{3e-4, 0}, testKey(), [2]bool{true, true}},
+		"no true key":         {[2]float64{2, 0}, nil, [2]bool{true, true}},
+		"a longer key":        {[2]float64{2, 0}, append(testKey(), testKey()...), [2]bool{false, true}},
+	} {
+		var reaches [2]atomic.Int64
+		var variants []Variant
+		for i, nats := range c.nats {
+			variants = append(variants, Variant{Open: func() Scorer { return &counted{walk{nats: nats}, &reaches[i]} }})
+		}
+		j := Judge{Key: c.key, Traces: traces, Bytes: []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}}
+		o, guesses, err := j.Measure(t.Context(), "walk", variants)
+		if err != nil || guesses[0].Key != aes.Block(testKey()) || o.Traces != traces {
+			t.Fatalf("%s: guessed %q from %d traces: %v", name, guesses[0].Key, o.Traces, err)
+		}
+		if whole := [2]bool{reaches[0].Load() == traces, reaches[1].Load() == traces}; whole != c.whole {
+			t.Errorf("%s: read %d and %d traces", name, reaches[0].Load(), reaches[1].Load())
 		}
 	}
 }

@@ -4,6 +4,9 @@ import (
 	"math"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
+
+	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 )
 
@@ -36,18 +39,19 @@ func quickLog(x float64) float64 {
 
 // Rank returns the number of guesses at a byte that beat the true one. Ties count half, rounded up.
 func (s *Scores) Rank(position int, truth byte) int {
-	above, equal, own := 0, 0, s[position][truth]
+	above, atLeast, own := 0, 0, s[position][truth]
 	for _, score := range &s[position] {
-		if score < own {
-			continue
-		}
-		if score > own {
-			above++
-		} else {
-			equal++
-		}
+		above, atLeast = above+oneIf(score > own), atLeast+oneIf(score >= own)
 	}
-	return above + equal/2
+	return (above + atLeast) / 2
+}
+
+// oneIf compiles to no branch, which here would be a coin toss.
+func oneIf(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
 }
 
 // Best returns the best guess at each byte.
@@ -56,6 +60,13 @@ func (s *Scores) Best() (key aes.Block) {
 		key[position] = byte(slices.Index(s[position][:], slices.Max(s[position][:])))
 	}
 	return key
+}
+
+// lead returns how far a guess is ahead of all others, in nats.
+func (s *Scores) lead(position int, guess byte) float64 {
+	others := s[position]
+	others[guess] = math.Inf(-1)
+	return s[position][guess] - floats.Max(others[:])
 }
 
 // Point describes a single attack set after n traces, for the bytes at positions of a round key.
@@ -75,18 +86,21 @@ func (s *Scores) KeyBits(key aes.Block) float64 {
 	var best [16]float64
 	shortfall := 0.0
 	for position := range s {
-		best[position] = slices.Max(s[position][:])
+		best[position] = floats.Max(s[position][:])
 		shortfall += best[position] - s[position][key[position]]
 	}
 	perNat := bins / max(shortfall, 1e-12)
 	// Rounding may carry the key half a bin further for each byte.
-	var keys, next, guesses [bins + 9]float64
-	keys[0] = 1
+	// Keys are counted in units of 2^64, which keeps from 1 to 2^128 of them within a float32.
+	const unit = 1 << 64
+	var keys, guesses [bins + 16]float32
+	var next [2 * len(keys)]float32
+	keys[0] = 1.0 / unit
 	own := 0
 	for position := range s {
 		clear(guesses[:])
 		for guess, score := range &s[position] {
-			if bin := (best[position]-score)*perNat + 0.5; bin < float64(len(guesses)) {
+			if bin := (best[position]-score)*perNat + 0.5; bin < bins+9 {
 				guesses[int(bin)]++
 				if byte(guess) == key[position] {
 					own += int(bin)
@@ -95,19 +109,16 @@ func (s *Scores) KeyBits(key aes.Block) float64 {
 		}
 		clear(next[:])
 		for bin, count := range &guesses {
-			if count == 0 {
-				continue
-			}
-			shifted := next[bin:]
-			for i, n := range keys[:len(shifted)] {
-				shifted[i] += count * n
+			if count > 0 {
+				shifted := next[bin:][:(len(keys)-bin+15)&^15] // whole vectors
+				kernel.AddScaled(shifted, shifted, keys[:], count)
 			}
 		}
-		keys = next
+		copy(keys[:], next[:])
 	}
 	rank := 0.0
-	for _, n := range keys[:min(own+1, len(keys))] {
-		rank += n
+	for _, n := range keys[:min(own+1, bins+9)] {
+		rank += float64(n) * unit
 	}
 	return math.Log2(max(rank, 1))
 }

@@ -55,8 +55,9 @@ func (p *profile) findCouplings(ctx context.Context, replayer capture.Replayer, 
 	pairs = pairs[:min(len(pairs), max(couplingPairs, couplingRows/len(p.cycles)/4))]
 	scatter, step := model.NewScatter(width), max(1, len(pairs)*len(p.cycles)/couplingRows)
 	var call capture.Call
+	rows := make([]float32, (len(p.cycles)+step-1)/step*width)
 	for k, pair := range pairs {
-		rows := make([]float32, (len(p.cycles)+step-1)/step*width)
+		clear(rows)
 		for side, i := range pair {
 			if err := replayer.Replay(ctx, job, i, p.Spans, &call); err != nil {
 				return nil, err
@@ -76,7 +77,7 @@ func (p *profile) findCouplings(ctx context.Context, replayer capture.Replayer, 
 				row[width-1] += sign * e.readings[position]
 			}
 		}
-		scatter.Add(rows)
+		scatter.Consume(rows)
 	}
 	var found []coupling
 	for _, j := range selectForward(model.Pool(scatter), p.slots) {

@@ -118,12 +118,12 @@ func (p *profile) scatter(f features, from, to int) *model.Scatter {
 			}
 			row[f.count] = a.readings[position] - b.readings[position]
 			if len(rows) == cap(rows) {
-				s.Add(rows)
+				s.Consume(rows)
 				rows = rows[:0]
 			}
 		}
 	}
-	s.Add(rows)
+	s.Consume(rows)
 	return s
 }
 

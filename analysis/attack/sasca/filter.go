@@ -156,6 +156,6 @@ func fit(excerpts []excerpt, features int, fill func(dst []float32, e excerpt)) 
 		fill(row[copy(row, e.samples):], e)
 	}
 	s := model.NewScatter(width + features)
-	s.Add(rows)
+	s.Consume(rows)
 	return model.Pool(s)
 }
