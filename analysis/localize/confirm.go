@@ -49,7 +49,7 @@ func newTest(
 	inputs = inputs[:min(len(inputs), maxColumns/f.width+1)]
 	const pairValues = 1 << 22
 	residuals := means.residuals(train.head(min(pairTraces, pairValues/len(inputs))), inputs)
-	pairs, err := scanPairs(ctx, residuals, []stats.Label{encodedLabel(label, 0)}, nil)
+	pairs, err := scanPairs(ctx, residuals, regroup([]stats.Label{encodedLabel(label, 0)}, weight), nil)
 	if err != nil {
 		return nil, err
 	}

@@ -109,7 +109,7 @@ func Locate(ctx context.Context, set capture.Set, labels []stats.Label, options 
 	if options.starts() {
 		scanSteps := float64(scanned*len(labels)) / stepTraces
 		work.total += int(scanSteps)
-		pairs, err = scanPairs(ctx, data.train.rows.Slice(0, scanned), data.encodedLabels(), func(share float64) {
+		pairs, err = data.startPairs(ctx, scanned, func(share float64) {
 			work.advance(int(share*scanSteps) - work.done)
 		})
 		if err != nil {

@@ -122,16 +122,39 @@ const (
 	pairBytes  = 64 << 20
 )
 
-// scanPairs correlates every product of two inputs with the weight of each label's class.
+// side tells only whether a byte's weight is under 4, at it, or over it.
+// A pair scan takes six such labels in one matrix product, where it takes three weights.
+func side(weight byte, _ int) byte { return min(max(weight, 3), 5) - 3 }
+
+// sidesWorth is the squared correlation of a random byte's side with its weight, and so what a trace is then worth.
+const sidesWorth = 0.823
+
+// regroup merges each label's classes by a function that is highest for the last class.
+func regroup(labels []stats.Label, group func(class byte, classes int) byte) []stats.Label {
+	merged := make([]stats.Label, len(labels))
+	for l, label := range labels {
+		merged[l] = stats.Label{
+			Classes: int(group(byte(label.Classes-1), label.Classes)) + 1,
+			Of:      func(b *capture.Batch, i int) byte { return group(label.Of(b, i), label.Classes) },
+		}
+	}
+	return merged
+}
+
+// startPairs scans all pairs of inputs, as well as so many training traces allow.
+// Where there are traces to spare, many labels cost less by their sides, on enough more traces to see as much.
+func (d *dataset) startPairs(ctx context.Context, traces int, progress func(share float64)) (*stats.PairScores, error) {
+	labels, more := regroup(d.encodedLabels(), weight), int(math.Ceil(float64(traces)/sidesWorth))
+	ofBytes := !slices.ContainsFunc(labels, func(l stats.Label) bool { return l.Classes != 9 })
+	if ofBytes && len(labels) > 3 && more <= min(pairTraces, d.train.len()) {
+		labels, traces = regroup(labels, side), more
+	}
+	return scanPairs(ctx, d.train.rows.Slice(0, traces), labels, progress)
+}
+
+// scanPairs correlates every product of two inputs with each label's class.
 func scanPairs(
 	ctx context.Context, encoded *capture.Batch, labels []stats.Label, progress func(share float64),
 ) (*stats.PairScores, error) {
-	weights := slices.Clone(labels)
-	for l, label := range labels {
-		weights[l] = stats.Label{
-			Classes: int(weight(byte(label.Classes-1), label.Classes)) + 1,
-			Of:      func(b *capture.Batch, i int) byte { return weight(label.Of(b, i), label.Classes) },
-		}
-	}
-	return stats.ScanPairs(ctx, encoded, weights, stats.PairOptions{Bytes: pairBytes, Progress: progress})
+	return stats.ScanPairs(ctx, encoded, labels, stats.PairOptions{Bytes: pairBytes, Progress: progress})
 }

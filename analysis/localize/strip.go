@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/leakloop/leakloop/analysis/kernel"
+	"github.com/leakloop/leakloop/analysis/model"
 	"github.com/leakloop/leakloop/capture"
 )
 
@@ -93,15 +94,11 @@ func (s *strip) finishBlock(n int, counts []float64, classes *orders) {
 
 // centre takes from each column its mean. A constant column becomes exactly zero.
 func centre(rows []kernel.Floats) {
-	subtract := func(origin kernel.Floats, share float32) {
-		factor := [1]float32{-share}
-		kernel.MulInto(kernel.Tiled(rows), kernel.Matrix{Data: factor[:], Rows: len(rows), Cols: 1},
-			kernel.RowMajor(origin[:], 1, tile))
-	}
-	subtract(rows[0], 1)
+	first := rows[0]
+	model.AddToRows(kernel.Tiled(rows), first[:], -1)
 	var sum kernel.Floats
 	kernel.SumRows(sum[:], kernel.Tiled(rows))
-	subtract(sum, 1/float32(len(rows)))
+	model.AddToRows(kernel.Tiled(rows), sum[:], -1/float32(len(rows)))
 }
 
 func sumSquares(rows []kernel.Floats) (squares kernel.Floats) {

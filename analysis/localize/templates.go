@@ -30,6 +30,7 @@ type templates struct {
 	entropy   parts     // of the classes under the prior, in nats
 
 	rows, scratch []float32
+	byClass       [256][]float32
 }
 
 // assess enters the perceived information of each checkpoint.
@@ -140,14 +141,17 @@ func (t *templates) pooled(width int) []model.Gaussian {
 // separate gives each class a covariance of its own, pulled towards the pooled one.
 func (t *templates) separate(pooled []model.Gaussian) []model.Gaussian {
 	width := len(pooled[0].Mean)
-	k, rows := min(width, qdaInputs), make([][]float32, len(pooled))
+	k := min(width, qdaInputs)
+	for class := range t.byClass {
+		t.byClass[class] = t.byClass[class][:0]
+	}
 	for i, class := range t.fit.y {
-		rows[class] = append(rows[class], t.rows[i*width:][:k]...)
+		t.byClass[class] = append(t.byClass[class], t.rows[i*width:][:k]...)
 	}
 	classes := leading(pooled, k)
 	for class, g := range classes {
 		scatter := model.NewScatter(k)
-		scatter.Add(rows[class])
+		scatter.Consume(t.byClass[class])
 		classes[class].Cov = model.Pool(scatter).Cov
 		for j, row := range classes[class].Cov {
 			floats.Scale(g.N/(g.N+pooledWeight), row)
