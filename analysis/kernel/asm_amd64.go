@@ -32,6 +32,9 @@ func addFloatClassesAsm(sums *[64]float64, rows *[64]float32, order *uint16, run
 func weighValueClassesAsm(sum *[64]float64, rows *[64]float64, order *uint16, runs *[3]uint16, classes int, counts *float64, weights *float64, whole *[64]float64, fraction *[64]float64, wide bool)
 
 //go:noescape
+func weighFloatClassesAsm(sum *[64]float64, rows *[64]float32, order *uint16, runs *[3]uint16, classes int, counts *float64, weights *float64, whole *[64]float64, fraction *[64]float64, wide bool)
+
+//go:noescape
 func centreAsm(dst *[64]float64, sums *[64]int32, counts *float64, rows int, whole *[64]float64, fraction *[64]float64, wide bool)
 
 //go:noescape

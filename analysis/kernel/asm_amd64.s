@@ -2710,6 +2710,324 @@ trace59:
 	VZEROUPPER
 	RET
 
+// func weighFloatClassesAsm(sum *[64]float64, rows *[64]float32, order *uint16, runs *[3]uint16, classes int, counts *float64, weights *float64, whole *[64]float64, fraction *[64]float64, wide bool)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, FMA3
+TEXT ·weighFloatClassesAsm(SB), NOSPLIT, $0-73
+	MOVB         wide+72(FP), AL
+	TESTB        AL, AL
+	JZ           avx2
+	MOVQ         sum+0(FP), AX
+	MOVQ         counts+40(FP), CX
+	MOVQ         weights+48(FP), DX
+	MOVQ         whole+56(FP), BX
+	MOVQ         fraction+64(FP), SI
+	VMOVUPS      (AX), Z0
+	VMOVUPS      64(AX), Z1
+	VMOVUPS      128(AX), Z2
+	VMOVUPS      192(AX), Z3
+	VMOVUPS      256(AX), Z4
+	VMOVUPS      320(AX), Z5
+	VMOVUPS      384(AX), Z6
+	VMOVUPS      448(AX), Z7
+	MOVQ         $0x3ff0000000000000, DI
+	VMOVQ        DI, X8
+	VPBROADCASTQ X8, Z8
+	MOVQ         rows+8(FP), DI
+	MOVQ         order+16(FP), R8
+	MOVQ         runs+24(FP), R9
+	MOVQ         classes+32(FP), R10
+
+class60:
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	MOVWQZX 2(R9), R11
+
+trace61:
+	MOVWQZX      (R8), R12
+	SHLQ         $0x08, R12
+	ADDQ         DI, R12
+	VCVTPS2PD    (R12), Z17
+	VFMADD231PD  Z8, Z17, Z9
+	VCVTPS2PD    32(R12), Z17
+	VFMADD231PD  Z8, Z17, Z10
+	VCVTPS2PD    64(R12), Z17
+	VFMADD231PD  Z8, Z17, Z11
+	VCVTPS2PD    96(R12), Z17
+	VFMADD231PD  Z8, Z17, Z12
+	VCVTPS2PD    128(R12), Z17
+	VFMADD231PD  Z8, Z17, Z13
+	VCVTPS2PD    160(R12), Z17
+	VFMADD231PD  Z8, Z17, Z14
+	VCVTPS2PD    192(R12), Z17
+	VFMADD231PD  Z8, Z17, Z15
+	VCVTPS2PD    224(R12), Z17
+	VFMADD231PD  Z8, Z17, Z16
+	ADDQ         $0x00000002, R8
+	DECQ         R11
+	JNZ          trace61
+	MOVWQZX      (R9), R11
+	SHLQ         $0x03, R11
+	ADDQ         CX, R11
+	VBROADCASTSD (R11), Z17
+	MOVWQZX      (R9), R11
+	SHLQ         $0x03, R11
+	ADDQ         DX, R11
+	VBROADCASTSD (R11), Z18
+	VFNMADD231PD (BX), Z17, Z9
+	VFNMADD231PD (SI), Z17, Z9
+	VMULPD       Z9, Z9, Z9
+	VFMADD213PD  Z0, Z18, Z9
+	VMOVUPS      Z9, Z0
+	VFNMADD231PD 64(BX), Z17, Z10
+	VFNMADD231PD 64(SI), Z17, Z10
+	VMULPD       Z10, Z10, Z10
+	VFMADD213PD  Z1, Z18, Z10
+	VMOVUPS      Z10, Z1
+	VFNMADD231PD 128(BX), Z17, Z11
+	VFNMADD231PD 128(SI), Z17, Z11
+	VMULPD       Z11, Z11, Z11
+	VFMADD213PD  Z2, Z18, Z11
+	VMOVUPS      Z11, Z2
+	VFNMADD231PD 192(BX), Z17, Z12
+	VFNMADD231PD 192(SI), Z17, Z12
+	VMULPD       Z12, Z12, Z12
+	VFMADD213PD  Z3, Z18, Z12
+	VMOVUPS      Z12, Z3
+	VFNMADD231PD 256(BX), Z17, Z13
+	VFNMADD231PD 256(SI), Z17, Z13
+	VMULPD       Z13, Z13, Z13
+	VFMADD213PD  Z4, Z18, Z13
+	VMOVUPS      Z13, Z4
+	VFNMADD231PD 320(BX), Z17, Z14
+	VFNMADD231PD 320(SI), Z17, Z14
+	VMULPD       Z14, Z14, Z14
+	VFMADD213PD  Z5, Z18, Z14
+	VMOVUPS      Z14, Z5
+	VFNMADD231PD 384(BX), Z17, Z15
+	VFNMADD231PD 384(SI), Z17, Z15
+	VMULPD       Z15, Z15, Z15
+	VFMADD213PD  Z6, Z18, Z15
+	VMOVUPS      Z15, Z6
+	VFNMADD231PD 448(BX), Z17, Z16
+	VFNMADD231PD 448(SI), Z17, Z16
+	VMULPD       Z16, Z16, Z16
+	VFMADD213PD  Z7, Z18, Z16
+	VMOVUPS      Z16, Z7
+	ADDQ         $0x00000006, R9
+	DECQ         R10
+	JNZ          class60
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	VMOVUPS      Z4, 256(AX)
+	VMOVUPS      Z5, 320(AX)
+	VMOVUPS      Z6, 384(AX)
+	VMOVUPS      Z7, 448(AX)
+	VZEROUPPER
+	RET
+
+avx2:
+	MOVQ         sum+0(FP), AX
+	MOVQ         counts+40(FP), CX
+	MOVQ         weights+48(FP), DX
+	MOVQ         whole+56(FP), BX
+	MOVQ         fraction+64(FP), SI
+	MOVQ         $0x3ff0000000000000, DI
+	VMOVQ        DI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         rows+8(FP), DI
+	MOVQ         order+16(FP), R8
+	MOVQ         runs+24(FP), R9
+	MOVQ         classes+32(FP), R10
+
+class62:
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	MOVWQZX 2(R9), R11
+
+trace63:
+	MOVWQZX      (R8), R12
+	SHLQ         $0x08, R12
+	ADDQ         DI, R12
+	VCVTPS2PD    (R12), Y9
+	VFMADD231PD  Y0, Y9, Y1
+	VCVTPS2PD    16(R12), Y9
+	VFMADD231PD  Y0, Y9, Y2
+	VCVTPS2PD    32(R12), Y9
+	VFMADD231PD  Y0, Y9, Y3
+	VCVTPS2PD    48(R12), Y9
+	VFMADD231PD  Y0, Y9, Y4
+	VCVTPS2PD    64(R12), Y9
+	VFMADD231PD  Y0, Y9, Y5
+	VCVTPS2PD    80(R12), Y9
+	VFMADD231PD  Y0, Y9, Y6
+	VCVTPS2PD    96(R12), Y9
+	VFMADD231PD  Y0, Y9, Y7
+	VCVTPS2PD    112(R12), Y9
+	VFMADD231PD  Y0, Y9, Y8
+	ADDQ         $0x00000002, R8
+	DECQ         R11
+	JNZ          trace63
+	MOVWQZX      (R9), R11
+	SHLQ         $0x03, R11
+	ADDQ         CX, R11
+	VBROADCASTSD (R11), Y9
+	MOVWQZX      (R9), R11
+	SHLQ         $0x03, R11
+	ADDQ         DX, R11
+	VBROADCASTSD (R11), Y10
+	VFNMADD231PD (BX), Y9, Y1
+	VFNMADD231PD (SI), Y9, Y1
+	VMULPD       Y1, Y1, Y1
+	VFMADD213PD  (AX), Y10, Y1
+	VMOVUPS      Y1, (AX)
+	VFNMADD231PD 32(BX), Y9, Y2
+	VFNMADD231PD 32(SI), Y9, Y2
+	VMULPD       Y2, Y2, Y2
+	VFMADD213PD  32(AX), Y10, Y2
+	VMOVUPS      Y2, 32(AX)
+	VFNMADD231PD 64(BX), Y9, Y3
+	VFNMADD231PD 64(SI), Y9, Y3
+	VMULPD       Y3, Y3, Y3
+	VFMADD213PD  64(AX), Y10, Y3
+	VMOVUPS      Y3, 64(AX)
+	VFNMADD231PD 96(BX), Y9, Y4
+	VFNMADD231PD 96(SI), Y9, Y4
+	VMULPD       Y4, Y4, Y4
+	VFMADD213PD  96(AX), Y10, Y4
+	VMOVUPS      Y4, 96(AX)
+	VFNMADD231PD 128(BX), Y9, Y5
+	VFNMADD231PD 128(SI), Y9, Y5
+	VMULPD       Y5, Y5, Y5
+	VFMADD213PD  128(AX), Y10, Y5
+	VMOVUPS      Y5, 128(AX)
+	VFNMADD231PD 160(BX), Y9, Y6
+	VFNMADD231PD 160(SI), Y9, Y6
+	VMULPD       Y6, Y6, Y6
+	VFMADD213PD  160(AX), Y10, Y6
+	VMOVUPS      Y6, 160(AX)
+	VFNMADD231PD 192(BX), Y9, Y7
+	VFNMADD231PD 192(SI), Y9, Y7
+	VMULPD       Y7, Y7, Y7
+	VFMADD213PD  192(AX), Y10, Y7
+	VMOVUPS      Y7, 192(AX)
+	VFNMADD231PD 224(BX), Y9, Y8
+	VFNMADD231PD 224(SI), Y9, Y8
+	VMULPD       Y8, Y8, Y8
+	VFMADD213PD  224(AX), Y10, Y8
+	VMOVUPS      Y8, 224(AX)
+	ADDQ         $0x00000006, R9
+	DECQ         R10
+	JNZ          class62
+	MOVQ         $0x3ff0000000000000, DI
+	VMOVQ        DI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         rows+8(FP), DI
+	MOVQ         order+16(FP), R8
+	MOVQ         runs+24(FP), R9
+	MOVQ         classes+32(FP), R10
+
+class64:
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	MOVWQZX 2(R9), R11
+
+trace65:
+	MOVWQZX      (R8), R12
+	SHLQ         $0x08, R12
+	ADDQ         DI, R12
+	VCVTPS2PD    128(R12), Y9
+	VFMADD231PD  Y0, Y9, Y1
+	VCVTPS2PD    144(R12), Y9
+	VFMADD231PD  Y0, Y9, Y2
+	VCVTPS2PD    160(R12), Y9
+	VFMADD231PD  Y0, Y9, Y3
+	VCVTPS2PD    176(R12), Y9
+	VFMADD231PD  Y0, Y9, Y4
+	VCVTPS2PD    192(R12), Y9
+	VFMADD231PD  Y0, Y9, Y5
+	VCVTPS2PD    208(R12), Y9
+	VFMADD231PD  Y0, Y9, Y6
+	VCVTPS2PD    224(R12), Y9
+	VFMADD231PD  Y0, Y9, Y7
+	VCVTPS2PD    240(R12), Y9
+	VFMADD231PD  Y0, Y9, Y8
+	ADDQ         $0x00000002, R8
+	DECQ         R11
+	JNZ          trace65
+	MOVWQZX      (R9), R11
+	SHLQ         $0x03, R11
+	ADDQ         CX, R11
+	VBROADCASTSD (R11), Y9
+	MOVWQZX      (R9), R11
+	SHLQ         $0x03, R11
+	ADDQ         DX, R11
+	VBROADCASTSD (R11), Y10
+	VFNMADD231PD 256(BX), Y9, Y1
+	VFNMADD231PD 256(SI), Y9, Y1
+	VMULPD       Y1, Y1, Y1
+	VFMADD213PD  256(AX), Y10, Y1
+	VMOVUPS      Y1, 256(AX)
+	VFNMADD231PD 288(BX), Y9, Y2
+	VFNMADD231PD 288(SI), Y9, Y2
+	VMULPD       Y2, Y2, Y2
+	VFMADD213PD  288(AX), Y10, Y2
+	VMOVUPS      Y2, 288(AX)
+	VFNMADD231PD 320(BX), Y9, Y3
+	VFNMADD231PD 320(SI), Y9, Y3
+	VMULPD       Y3, Y3, Y3
+	VFMADD213PD  320(AX), Y10, Y3
+	VMOVUPS      Y3, 320(AX)
+	VFNMADD231PD 352(BX), Y9, Y4
+	VFNMADD231PD 352(SI), Y9, Y4
+	VMULPD       Y4, Y4, Y4
+	VFMADD213PD  352(AX), Y10, Y4
+	VMOVUPS      Y4, 352(AX)
+	VFNMADD231PD 384(BX), Y9, Y5
+	VFNMADD231PD 384(SI), Y9, Y5
+	VMULPD       Y5, Y5, Y5
+	VFMADD213PD  384(AX), Y10, Y5
+	VMOVUPS      Y5, 384(AX)
+	VFNMADD231PD 416(BX), Y9, Y6
+	VFNMADD231PD 416(SI), Y9, Y6
+	VMULPD       Y6, Y6, Y6
+	VFMADD213PD  416(AX), Y10, Y6
+	VMOVUPS      Y6, 416(AX)
+	VFNMADD231PD 448(BX), Y9, Y7
+	VFNMADD231PD 448(SI), Y9, Y7
+	VMULPD       Y7, Y7, Y7
+	VFMADD213PD  448(AX), Y10, Y7
+	VMOVUPS      Y7, 448(AX)
+	VFNMADD231PD 480(BX), Y9, Y8
+	VFNMADD231PD 480(SI), Y9, Y8
+	VMULPD       Y8, Y8, Y8
+	VFMADD213PD  480(AX), Y10, Y8
+	VMOVUPS      Y8, 480(AX)
+	ADDQ         $0x00000006, R9
+	DECQ         R10
+	JNZ          class64
+	VZEROUPPER
+	RET
+
 // func centreAsm(dst *[64]float64, sums *[64]int32, counts *float64, rows int, whole *[64]float64, fraction *[64]float64, wide bool)
 // Requires: AVX, AVX512F, FMA3
 TEXT ·centreAsm(SB), NOSPLIT, $0-49
@@ -2739,7 +3057,7 @@ TEXT ·centreAsm(SB), NOSPLIT, $0-49
 	VMOVUPS 448(BX), Z15
 	MOVQ    rows+24(FP), BX
 
-row60:
+row66:
 	VBROADCASTSD (DX), Z16
 	VCVTDQ2PD    (CX), Z17
 	VFNMADD231PD Z0, Z16, Z17
@@ -2777,7 +3095,7 @@ row60:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000200, AX
 	DECQ         BX
-	JNZ          row60
+	JNZ          row66
 	VZEROUPPER
 	RET
 
@@ -2789,7 +3107,7 @@ avx2:
 	MOVQ fraction+40(FP), SI
 	MOVQ rows+24(FP), DI
 
-row61:
+row67:
 	VBROADCASTSD (DX), Y0
 	VCVTDQ2PD    (CX), Y1
 	VFNMADD231PD (BX), Y0, Y1
@@ -2859,7 +3177,7 @@ row61:
 	ADDQ         $0x00000100, CX
 	ADDQ         $0x00000200, AX
 	DECQ         DI
-	JNZ          row61
+	JNZ          row67
 	VZEROUPPER
 	RET
 
@@ -2892,7 +3210,7 @@ TEXT ·centreValuesAsm(SB), NOSPLIT, $0-49
 	VMOVUPS 448(BX), Z15
 	MOVQ    rows+24(FP), BX
 
-row62:
+row68:
 	VBROADCASTSD (DX), Z16
 	VMOVUPS      (CX), Z17
 	VFNMADD231PD Z0, Z16, Z17
@@ -2930,7 +3248,7 @@ row62:
 	ADDQ         $0x00000200, CX
 	ADDQ         $0x00000200, AX
 	DECQ         BX
-	JNZ          row62
+	JNZ          row68
 	VZEROUPPER
 	RET
 
@@ -2942,7 +3260,7 @@ avx2:
 	MOVQ fraction+40(FP), SI
 	MOVQ rows+24(FP), DI
 
-row63:
+row69:
 	VBROADCASTSD (DX), Y0
 	VMOVUPS      (CX), Y1
 	VFNMADD231PD (BX), Y0, Y1
@@ -3012,7 +3330,7 @@ row63:
 	ADDQ         $0x00000200, CX
 	ADDQ         $0x00000200, AX
 	DECQ         DI
-	JNZ          row63
+	JNZ          row69
 	VZEROUPPER
 	RET
 
@@ -3034,7 +3352,7 @@ TEXT ·weighSquaresAsm(SB), NOSPLIT, $0-33
 	VXORPS Z7, Z7, Z7
 	MOVQ   rows+24(FP), DX
 
-row64:
+row70:
 	VBROADCASTSD (CX), Z8
 	VMOVUPS      (AX), Z9
 	VMULPD       Z9, Z9, Z9
@@ -3063,7 +3381,7 @@ row64:
 	ADDQ         $0x00000008, CX
 	ADDQ         $0x00000200, AX
 	DECQ         DX
-	JNZ          row64
+	JNZ          row70
 	MOVQ         sum+0(FP), AX
 	VMOVUPS      Z0, (AX)
 	VMOVUPS      Z1, 64(AX)
@@ -3089,7 +3407,7 @@ avx2:
 	VXORPS Y7, Y7, Y7
 	MOVQ   rows+24(FP), DX
 
-row65:
+row71:
 	VBROADCASTSD (CX), Y8
 	VMOVUPS      (AX), Y9
 	VMULPD       Y9, Y9, Y9
@@ -3118,7 +3436,7 @@ row65:
 	ADDQ         $0x00000008, CX
 	ADDQ         $0x00000200, AX
 	DECQ         DX
-	JNZ          row65
+	JNZ          row71
 	MOVQ         sum+0(FP), AX
 	VMOVUPS      Y0, (AX)
 	VMOVUPS      Y1, 32(AX)
@@ -3140,7 +3458,7 @@ row65:
 	VXORPS       Y7, Y7, Y7
 	MOVQ         rows+24(FP), DX
 
-row66:
+row72:
 	VBROADCASTSD (CX), Y8
 	VMOVUPS      256(AX), Y9
 	VMULPD       Y9, Y9, Y9
@@ -3169,7 +3487,7 @@ row66:
 	ADDQ         $0x00000008, CX
 	ADDQ         $0x00000200, AX
 	DECQ         DX
-	JNZ          row66
+	JNZ          row72
 	MOVQ         sum+0(FP), AX
 	VMOVUPS      Y0, 256(AX)
 	VMOVUPS      Y1, 288(AX)
@@ -3311,7 +3629,7 @@ TEXT ·butterfliesAsm(SB), NOSPLIT, $0-17
 	LEAQ  (BX)(AX*1), SI
 	SHRQ  $0x07, AX
 
-lines67:
+lines73:
 	VMOVUPS (CX), Z0
 	VMOVUPS (DX), Z1
 	VMOVUPS (BX), Z2
@@ -3349,7 +3667,7 @@ lines67:
 	ADDQ    $0x00000080, BX
 	ADDQ    $0x00000080, SI
 	DECQ    AX
-	JNZ     lines67
+	JNZ     lines73
 	VZEROUPPER
 	RET
 
@@ -3362,7 +3680,7 @@ avx2:
 	LEAQ (BX)(AX*1), SI
 	SHRQ $0x07, AX
 
-lines68:
+lines74:
 	VMOVUPS (CX), Y0
 	VMOVUPS (DX), Y1
 	VMOVUPS (BX), Y2
@@ -3432,7 +3750,7 @@ lines68:
 	ADDQ    $0x00000080, BX
 	ADDQ    $0x00000080, SI
 	DECQ    AX
-	JNZ     lines68
+	JNZ     lines74
 	VZEROUPPER
 	RET
 
@@ -3447,7 +3765,7 @@ TEXT ·addScaledRowsAsm(SB), NOSPLIT, $0-33
 	MOVQ  scales+16(FP), DX
 	MOVQ  rows+24(FP), BX
 
-row69:
+row75:
 	VBROADCASTSD (DX), Z0
 	VMOVUPS      (AX), Z1
 	VFMADD231PD  (CX), Z0, Z1
@@ -3477,7 +3795,7 @@ row69:
 	ADDQ         $0x00000200, CX
 	ADDQ         $0x00000200, AX
 	DECQ         BX
-	JNZ          row69
+	JNZ          row75
 	VZEROUPPER
 	RET
 
@@ -3487,7 +3805,7 @@ avx2:
 	MOVQ scales+16(FP), DX
 	MOVQ rows+24(FP), BX
 
-row70:
+row76:
 	VBROADCASTSD (DX), Y0
 	VMOVUPS      (AX), Y1
 	VFMADD231PD  (CX), Y0, Y1
@@ -3541,7 +3859,7 @@ row70:
 	ADDQ         $0x00000200, CX
 	ADDQ         $0x00000200, AX
 	DECQ         BX
-	JNZ          row70
+	JNZ          row76
 	VZEROUPPER
 	RET
 
@@ -3567,7 +3885,7 @@ TEXT ·rowPeaksAsm(SB), NOSPLIT, $0-33
 	VPBROADCASTQ X8, Z8
 	MOVQ         rows+24(FP), DX
 
-row71:
+row77:
 	VXORPS        Z9, Z9, Z9
 	VXORPS        Z10, Z10, Z10
 	VMOVUPS       (CX), Z11
@@ -3613,7 +3931,7 @@ row71:
 	ADDQ          $0x00000008, AX
 	ADDQ          $0x00000200, CX
 	DECQ          DX
-	JNZ           row71
+	JNZ           row77
 	VZEROUPPER
 	RET
 
@@ -3626,7 +3944,7 @@ avx2:
 	VPBROADCASTQ X0, Y0
 	MOVQ         rows+24(FP), BX
 
-row72:
+row78:
 	VXORPS       Y1, Y1, Y1
 	VXORPS       Y2, Y2, Y2
 	VMOVUPS      (CX), Y3
@@ -3702,7 +4020,7 @@ row72:
 	ADDQ         $0x00000008, AX
 	ADDQ         $0x00000200, CX
 	DECQ         BX
-	JNZ          row72
+	JNZ          row78
 	VZEROUPPER
 	RET
 
@@ -3714,19 +4032,19 @@ TEXT ·addPowersAsm(SB), NOSPLIT, $0-65
 	JZ    avx2
 	MOVQ  kind+16(FP), AX
 	CMPQ  AX, $0x00
-	JG    above74
+	JG    above80
 	MOVQ  powers+48(FP), AX
 	CMPQ  AX, $0x02
-	JG    above76
+	JG    above82
 	MOVQ  dst+0(FP), AX
 	MOVQ  src+8(FP), CX
 	MOVQ  samples+40(FP), DX
 	MOVQ  ahead+56(FP), BX
 
-tile77:
+tile83:
 	MOVQ $0x00000001, SI
 
-part79:
+part85:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -3754,11 +4072,12 @@ part79:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace80:
+trace86:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
 	PREFETCHT0  64(R9)(BX*1)
+	PREFETCHT0  127(R9)(BX*1)
 	VPMOVSXWQ   (R9), Z24
 	VCVTQQ2PD   Z24, Z24
 	VSUBPD      Z0, Z24, Z24
@@ -3801,7 +4120,7 @@ trace80:
 	VFMADD231PD Z24, Z24, Z23
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace80
+	JNZ         trace86
 	VMOVUPS     Z8, 512(AX)
 	VMOVUPS     Z9, 576(AX)
 	VMOVUPS     Z10, 640(AX)
@@ -3819,30 +4138,30 @@ trace80:
 	VMOVUPS     Z22, 1408(AX)
 	VMOVUPS     Z23, 1472(AX)
 	SUBQ        $0x40, DX
-	JLE         done78
+	JLE         done84
 	ADDQ        $0x00000200, AX
 	ADDQ        $0x00000080, CX
 	DECQ        SI
-	JNZ         part79
+	JNZ         part85
 	ADDQ        $0x00000400, AX
-	JMP         tile77
+	JMP         tile83
 
-done78:
+done84:
 	NOP
-	JMP chosen75
+	JMP chosen81
 
-above76:
+above82:
 	CMPQ AX, $0x04
-	JG   above81
+	JG   above87
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile82:
+tile88:
 	MOVQ $0x00000002, SI
 
-part84:
+part90:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -3866,10 +4185,11 @@ part84:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace85:
+trace91:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  63(R9)(BX*1)
 	VPMOVSXWQ   (R9), Z20
 	VCVTQQ2PD   Z20, Z20
 	VSUBPD      Z0, Z20, Z20
@@ -3904,7 +4224,7 @@ trace85:
 	VFMADD231PD Z21, Z21, Z19
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace85
+	JNZ         trace91
 	VMOVUPS     Z4, 512(AX)
 	VMOVUPS     Z5, 576(AX)
 	VMOVUPS     Z6, 640(AX)
@@ -3922,28 +4242,28 @@ trace85:
 	VMOVUPS     Z18, 2176(AX)
 	VMOVUPS     Z19, 2240(AX)
 	SUBQ        $0x20, DX
-	JLE         done83
+	JLE         done89
 	ADDQ        $0x00000100, AX
 	ADDQ        $0x00000040, CX
 	DECQ        SI
-	JNZ         part84
+	JNZ         part90
 	ADDQ        $0x00000800, AX
-	JMP         tile82
+	JMP         tile88
 
-done83:
+done89:
 	NOP
-	JMP chosen75
+	JMP chosen81
 
-above81:
+above87:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile86:
+tile92:
 	MOVQ $0x00000004, SI
 
-part88:
+part94:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 512(AX), Z2
@@ -3965,10 +4285,11 @@ part88:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace89:
+trace95:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  31(R9)(BX*1)
 	VPMOVSXWQ   (R9), Z18
 	VCVTQQ2PD   Z18, Z18
 	VSUBPD      Z0, Z18, Z18
@@ -3999,7 +4320,7 @@ trace89:
 	VFMADD231PD Z21, Z21, Z17
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace89
+	JNZ         trace95
 	VMOVUPS     Z2, 512(AX)
 	VMOVUPS     Z3, 576(AX)
 	VMOVUPS     Z4, 1024(AX)
@@ -4017,36 +4338,36 @@ trace89:
 	VMOVUPS     Z16, 4096(AX)
 	VMOVUPS     Z17, 4160(AX)
 	SUBQ        $0x10, DX
-	JLE         done87
+	JLE         done93
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000020, CX
 	DECQ        SI
-	JNZ         part88
+	JNZ         part94
 	ADDQ        $0x00001000, AX
-	JMP         tile86
+	JMP         tile92
 
-done87:
+done93:
 	NOP
 
-chosen75:
+chosen81:
 	NOP
-	JMP chosen73
+	JMP chosen79
 
-above74:
+above80:
 	CMPQ AX, $0x01
-	JG   above90
+	JG   above96
 	MOVQ powers+48(FP), AX
 	CMPQ AX, $0x02
-	JG   above92
+	JG   above98
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile93:
+tile99:
 	MOVQ $0x00000001, SI
 
-part95:
+part101:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -4074,10 +4395,11 @@ part95:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace96:
+trace102:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  63(R9)(BX*1)
 	VPMOVSXBQ   (R9), Z24
 	VCVTQQ2PD   Z24, Z24
 	VSUBPD      Z0, Z24, Z24
@@ -4120,7 +4442,7 @@ trace96:
 	VFMADD231PD Z24, Z24, Z23
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace96
+	JNZ         trace102
 	VMOVUPS     Z8, 512(AX)
 	VMOVUPS     Z9, 576(AX)
 	VMOVUPS     Z10, 640(AX)
@@ -4138,30 +4460,30 @@ trace96:
 	VMOVUPS     Z22, 1408(AX)
 	VMOVUPS     Z23, 1472(AX)
 	SUBQ        $0x40, DX
-	JLE         done94
+	JLE         done100
 	ADDQ        $0x00000200, AX
 	ADDQ        $0x00000040, CX
 	DECQ        SI
-	JNZ         part95
+	JNZ         part101
 	ADDQ        $0x00000400, AX
-	JMP         tile93
+	JMP         tile99
 
-done94:
+done100:
 	NOP
-	JMP chosen91
+	JMP chosen97
 
-above92:
+above98:
 	CMPQ AX, $0x04
-	JG   above97
+	JG   above103
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile98:
+tile104:
 	MOVQ $0x00000002, SI
 
-part100:
+part106:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -4185,10 +4507,11 @@ part100:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace101:
+trace107:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  31(R9)(BX*1)
 	VPMOVSXBQ   (R9), Z20
 	VCVTQQ2PD   Z20, Z20
 	VSUBPD      Z0, Z20, Z20
@@ -4223,7 +4546,7 @@ trace101:
 	VFMADD231PD Z21, Z21, Z19
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace101
+	JNZ         trace107
 	VMOVUPS     Z4, 512(AX)
 	VMOVUPS     Z5, 576(AX)
 	VMOVUPS     Z6, 640(AX)
@@ -4241,28 +4564,28 @@ trace101:
 	VMOVUPS     Z18, 2176(AX)
 	VMOVUPS     Z19, 2240(AX)
 	SUBQ        $0x20, DX
-	JLE         done99
+	JLE         done105
 	ADDQ        $0x00000100, AX
 	ADDQ        $0x00000020, CX
 	DECQ        SI
-	JNZ         part100
+	JNZ         part106
 	ADDQ        $0x00000800, AX
-	JMP         tile98
+	JMP         tile104
 
-done99:
+done105:
 	NOP
-	JMP chosen91
+	JMP chosen97
 
-above97:
+above103:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile102:
+tile108:
 	MOVQ $0x00000004, SI
 
-part104:
+part110:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 512(AX), Z2
@@ -4284,10 +4607,11 @@ part104:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace105:
+trace111:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  15(R9)(BX*1)
 	VPMOVSXBQ   (R9), Z18
 	VCVTQQ2PD   Z18, Z18
 	VSUBPD      Z0, Z18, Z18
@@ -4318,7 +4642,7 @@ trace105:
 	VFMADD231PD Z21, Z21, Z17
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace105
+	JNZ         trace111
 	VMOVUPS     Z2, 512(AX)
 	VMOVUPS     Z3, 576(AX)
 	VMOVUPS     Z4, 1024(AX)
@@ -4336,36 +4660,36 @@ trace105:
 	VMOVUPS     Z16, 4096(AX)
 	VMOVUPS     Z17, 4160(AX)
 	SUBQ        $0x10, DX
-	JLE         done103
+	JLE         done109
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000010, CX
 	DECQ        SI
-	JNZ         part104
+	JNZ         part110
 	ADDQ        $0x00001000, AX
-	JMP         tile102
+	JMP         tile108
 
-done103:
+done109:
 	NOP
 
-chosen91:
+chosen97:
 	NOP
-	JMP chosen73
+	JMP chosen79
 
-above90:
+above96:
 	CMPQ AX, $0x02
-	JG   above106
+	JG   above112
 	MOVQ powers+48(FP), AX
 	CMPQ AX, $0x02
-	JG   above108
+	JG   above114
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile109:
+tile115:
 	MOVQ $0x00000001, SI
 
-part111:
+part117:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -4393,10 +4717,11 @@ part111:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace112:
+trace118:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  63(R9)(BX*1)
 	VPMOVZXBQ   (R9), Z24
 	VCVTQQ2PD   Z24, Z24
 	VSUBPD      Z0, Z24, Z24
@@ -4439,7 +4764,7 @@ trace112:
 	VFMADD231PD Z24, Z24, Z23
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace112
+	JNZ         trace118
 	VMOVUPS     Z8, 512(AX)
 	VMOVUPS     Z9, 576(AX)
 	VMOVUPS     Z10, 640(AX)
@@ -4457,30 +4782,30 @@ trace112:
 	VMOVUPS     Z22, 1408(AX)
 	VMOVUPS     Z23, 1472(AX)
 	SUBQ        $0x40, DX
-	JLE         done110
+	JLE         done116
 	ADDQ        $0x00000200, AX
 	ADDQ        $0x00000040, CX
 	DECQ        SI
-	JNZ         part111
+	JNZ         part117
 	ADDQ        $0x00000400, AX
-	JMP         tile109
+	JMP         tile115
 
-done110:
+done116:
 	NOP
-	JMP chosen107
+	JMP chosen113
 
-above108:
+above114:
 	CMPQ AX, $0x04
-	JG   above113
+	JG   above119
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile114:
+tile120:
 	MOVQ $0x00000002, SI
 
-part116:
+part122:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -4504,10 +4829,11 @@ part116:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace117:
+trace123:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  31(R9)(BX*1)
 	VPMOVZXBQ   (R9), Z20
 	VCVTQQ2PD   Z20, Z20
 	VSUBPD      Z0, Z20, Z20
@@ -4542,7 +4868,7 @@ trace117:
 	VFMADD231PD Z21, Z21, Z19
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace117
+	JNZ         trace123
 	VMOVUPS     Z4, 512(AX)
 	VMOVUPS     Z5, 576(AX)
 	VMOVUPS     Z6, 640(AX)
@@ -4560,28 +4886,28 @@ trace117:
 	VMOVUPS     Z18, 2176(AX)
 	VMOVUPS     Z19, 2240(AX)
 	SUBQ        $0x20, DX
-	JLE         done115
+	JLE         done121
 	ADDQ        $0x00000100, AX
 	ADDQ        $0x00000020, CX
 	DECQ        SI
-	JNZ         part116
+	JNZ         part122
 	ADDQ        $0x00000800, AX
-	JMP         tile114
+	JMP         tile120
 
-done115:
+done121:
 	NOP
-	JMP chosen107
+	JMP chosen113
 
-above113:
+above119:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile118:
+tile124:
 	MOVQ $0x00000004, SI
 
-part120:
+part126:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 512(AX), Z2
@@ -4603,10 +4929,11 @@ part120:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace121:
+trace127:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  15(R9)(BX*1)
 	VPMOVZXBQ   (R9), Z18
 	VCVTQQ2PD   Z18, Z18
 	VSUBPD      Z0, Z18, Z18
@@ -4637,7 +4964,7 @@ trace121:
 	VFMADD231PD Z21, Z21, Z17
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace121
+	JNZ         trace127
 	VMOVUPS     Z2, 512(AX)
 	VMOVUPS     Z3, 576(AX)
 	VMOVUPS     Z4, 1024(AX)
@@ -4655,36 +4982,36 @@ trace121:
 	VMOVUPS     Z16, 4096(AX)
 	VMOVUPS     Z17, 4160(AX)
 	SUBQ        $0x10, DX
-	JLE         done119
+	JLE         done125
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000010, CX
 	DECQ        SI
-	JNZ         part120
+	JNZ         part126
 	ADDQ        $0x00001000, AX
-	JMP         tile118
+	JMP         tile124
 
-done119:
+done125:
 	NOP
 
-chosen107:
+chosen113:
 	NOP
-	JMP chosen73
+	JMP chosen79
 
-above106:
+above112:
 	CMPQ AX, $0x03
-	JG   above122
+	JG   above128
 	MOVQ powers+48(FP), AX
 	CMPQ AX, $0x02
-	JG   above124
+	JG   above130
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile125:
+tile131:
 	MOVQ $0x00000001, SI
 
-part127:
+part133:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -4712,13 +5039,14 @@ part127:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace128:
+trace134:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
 	PREFETCHT0  64(R9)(BX*1)
 	PREFETCHT0  128(R9)(BX*1)
 	PREFETCHT0  192(R9)(BX*1)
+	PREFETCHT0  255(R9)(BX*1)
 	VCVTPS2PD   (R9), Z24
 	VSUBPD      Z0, Z24, Z24
 	VADDPD      Z24, Z8, Z8
@@ -4753,7 +5081,7 @@ trace128:
 	VFMADD231PD Z24, Z24, Z23
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace128
+	JNZ         trace134
 	VMOVUPS     Z8, 512(AX)
 	VMOVUPS     Z9, 576(AX)
 	VMOVUPS     Z10, 640(AX)
@@ -4771,30 +5099,30 @@ trace128:
 	VMOVUPS     Z22, 1408(AX)
 	VMOVUPS     Z23, 1472(AX)
 	SUBQ        $0x40, DX
-	JLE         done126
+	JLE         done132
 	ADDQ        $0x00000200, AX
 	ADDQ        $0x00000100, CX
 	DECQ        SI
-	JNZ         part127
+	JNZ         part133
 	ADDQ        $0x00000400, AX
-	JMP         tile125
+	JMP         tile131
 
-done126:
+done132:
 	NOP
-	JMP chosen123
+	JMP chosen129
 
-above124:
+above130:
 	CMPQ AX, $0x04
-	JG   above129
+	JG   above135
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile130:
+tile136:
 	MOVQ $0x00000002, SI
 
-part132:
+part138:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -4818,11 +5146,12 @@ part132:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace133:
+trace139:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
 	PREFETCHT0  64(R9)(BX*1)
+	PREFETCHT0  127(R9)(BX*1)
 	VCVTPS2PD   (R9), Z20
 	VSUBPD      Z0, Z20, Z20
 	VMULPD      Z20, Z20, Z21
@@ -4853,7 +5182,7 @@ trace133:
 	VFMADD231PD Z21, Z21, Z19
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace133
+	JNZ         trace139
 	VMOVUPS     Z4, 512(AX)
 	VMOVUPS     Z5, 576(AX)
 	VMOVUPS     Z6, 640(AX)
@@ -4871,28 +5200,28 @@ trace133:
 	VMOVUPS     Z18, 2176(AX)
 	VMOVUPS     Z19, 2240(AX)
 	SUBQ        $0x20, DX
-	JLE         done131
+	JLE         done137
 	ADDQ        $0x00000100, AX
 	ADDQ        $0x00000080, CX
 	DECQ        SI
-	JNZ         part132
+	JNZ         part138
 	ADDQ        $0x00000800, AX
-	JMP         tile130
+	JMP         tile136
 
-done131:
+done137:
 	NOP
-	JMP chosen123
+	JMP chosen129
 
-above129:
+above135:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile134:
+tile140:
 	MOVQ $0x00000004, SI
 
-part136:
+part142:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 512(AX), Z2
@@ -4914,10 +5243,11 @@ part136:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace137:
+trace143:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  63(R9)(BX*1)
 	VCVTPS2PD   (R9), Z18
 	VSUBPD      Z0, Z18, Z18
 	VMULPD      Z18, Z18, Z19
@@ -4946,7 +5276,7 @@ trace137:
 	VFMADD231PD Z21, Z21, Z17
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace137
+	JNZ         trace143
 	VMOVUPS     Z2, 512(AX)
 	VMOVUPS     Z3, 576(AX)
 	VMOVUPS     Z4, 1024(AX)
@@ -4964,34 +5294,34 @@ trace137:
 	VMOVUPS     Z16, 4096(AX)
 	VMOVUPS     Z17, 4160(AX)
 	SUBQ        $0x10, DX
-	JLE         done135
+	JLE         done141
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000040, CX
 	DECQ        SI
-	JNZ         part136
+	JNZ         part142
 	ADDQ        $0x00001000, AX
-	JMP         tile134
+	JMP         tile140
 
-done135:
+done141:
 	NOP
 
-chosen123:
+chosen129:
 	NOP
-	JMP chosen73
+	JMP chosen79
 
-above122:
+above128:
 	MOVQ powers+48(FP), AX
 	CMPQ AX, $0x02
-	JG   above139
+	JG   above145
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile140:
+tile146:
 	MOVQ $0x00000001, SI
 
-part142:
+part148:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -5019,7 +5349,7 @@ part142:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace143:
+trace149:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
@@ -5030,6 +5360,7 @@ trace143:
 	PREFETCHT0  320(R9)(BX*1)
 	PREFETCHT0  384(R9)(BX*1)
 	PREFETCHT0  448(R9)(BX*1)
+	PREFETCHT0  511(R9)(BX*1)
 	VMOVUPS     (R9), Z24
 	VSUBPD      Z0, Z24, Z24
 	VADDPD      Z24, Z8, Z8
@@ -5064,7 +5395,7 @@ trace143:
 	VFMADD231PD Z24, Z24, Z23
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace143
+	JNZ         trace149
 	VMOVUPS     Z8, 512(AX)
 	VMOVUPS     Z9, 576(AX)
 	VMOVUPS     Z10, 640(AX)
@@ -5082,30 +5413,30 @@ trace143:
 	VMOVUPS     Z22, 1408(AX)
 	VMOVUPS     Z23, 1472(AX)
 	SUBQ        $0x40, DX
-	JLE         done141
+	JLE         done147
 	ADDQ        $0x00000200, AX
 	ADDQ        $0x00000200, CX
 	DECQ        SI
-	JNZ         part142
+	JNZ         part148
 	ADDQ        $0x00000400, AX
-	JMP         tile140
+	JMP         tile146
 
-done141:
+done147:
 	NOP
-	JMP chosen138
+	JMP chosen144
 
-above139:
+above145:
 	CMPQ AX, $0x04
-	JG   above144
+	JG   above150
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile145:
+tile151:
 	MOVQ $0x00000002, SI
 
-part147:
+part153:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -5129,13 +5460,14 @@ part147:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace148:
+trace154:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
 	PREFETCHT0  64(R9)(BX*1)
 	PREFETCHT0  128(R9)(BX*1)
 	PREFETCHT0  192(R9)(BX*1)
+	PREFETCHT0  255(R9)(BX*1)
 	VMOVUPS     (R9), Z20
 	VSUBPD      Z0, Z20, Z20
 	VMULPD      Z20, Z20, Z21
@@ -5166,7 +5498,7 @@ trace148:
 	VFMADD231PD Z21, Z21, Z19
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace148
+	JNZ         trace154
 	VMOVUPS     Z4, 512(AX)
 	VMOVUPS     Z5, 576(AX)
 	VMOVUPS     Z6, 640(AX)
@@ -5184,28 +5516,28 @@ trace148:
 	VMOVUPS     Z18, 2176(AX)
 	VMOVUPS     Z19, 2240(AX)
 	SUBQ        $0x20, DX
-	JLE         done146
+	JLE         done152
 	ADDQ        $0x00000100, AX
 	ADDQ        $0x00000100, CX
 	DECQ        SI
-	JNZ         part147
+	JNZ         part153
 	ADDQ        $0x00000800, AX
-	JMP         tile145
+	JMP         tile151
 
-done146:
+done152:
 	NOP
-	JMP chosen138
+	JMP chosen144
 
-above144:
+above150:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile149:
+tile155:
 	MOVQ $0x00000004, SI
 
-part151:
+part157:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 512(AX), Z2
@@ -5227,11 +5559,12 @@ part151:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace152:
+trace158:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
 	PREFETCHT0  64(R9)(BX*1)
+	PREFETCHT0  127(R9)(BX*1)
 	VMOVUPS     (R9), Z18
 	VSUBPD      Z0, Z18, Z18
 	VMULPD      Z18, Z18, Z19
@@ -5260,7 +5593,7 @@ trace152:
 	VFMADD231PD Z21, Z21, Z17
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace152
+	JNZ         trace158
 	VMOVUPS     Z2, 512(AX)
 	VMOVUPS     Z3, 576(AX)
 	VMOVUPS     Z4, 1024(AX)
@@ -5278,21 +5611,21 @@ trace152:
 	VMOVUPS     Z16, 4096(AX)
 	VMOVUPS     Z17, 4160(AX)
 	SUBQ        $0x10, DX
-	JLE         done150
+	JLE         done156
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000080, CX
 	DECQ        SI
-	JNZ         part151
+	JNZ         part157
 	ADDQ        $0x00001000, AX
-	JMP         tile149
+	JMP         tile155
 
-done150:
+done156:
 	NOP
 
-chosen138:
+chosen144:
 	NOP
 
-chosen73:
+chosen79:
 	NOP
 	VZEROUPPER
 	RET
@@ -5300,19 +5633,19 @@ chosen73:
 avx2:
 	MOVQ kind+16(FP), AX
 	CMPQ AX, $0x00
-	JG   above154
+	JG   above160
 	MOVQ powers+48(FP), AX
 	CMPQ AX, $0x02
-	JG   above156
+	JG   above162
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile157:
+tile163:
 	MOVQ $0x00000004, SI
 
-part159:
+part165:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -5328,10 +5661,11 @@ part159:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace160:
+trace166:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  31(R9)(BX*1)
 	VPMOVSXWD   (R9), X12
 	VCVTDQ2PD   X12, Y12
 	VSUBPD      Y0, Y12, Y12
@@ -5354,7 +5688,7 @@ trace160:
 	VFMADD231PD Y12, Y12, Y11
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace160
+	JNZ         trace166
 	VMOVUPS     Y4, 512(AX)
 	VMOVUPS     Y5, 544(AX)
 	VMOVUPS     Y6, 576(AX)
@@ -5364,30 +5698,30 @@ trace160:
 	VMOVUPS     Y10, 1088(AX)
 	VMOVUPS     Y11, 1120(AX)
 	SUBQ        $0x10, DX
-	JLE         done158
+	JLE         done164
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000020, CX
 	DECQ        SI
-	JNZ         part159
+	JNZ         part165
 	ADDQ        $0x00000400, AX
-	JMP         tile157
+	JMP         tile163
 
-done158:
+done164:
 	NOP
-	JMP chosen155
+	JMP chosen161
 
-above156:
+above162:
 	CMPQ AX, $0x04
-	JG   above161
+	JG   above167
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile162:
+tile168:
 	MOVQ $0x00000008, SI
 
-part164:
+part170:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 512(AX), Y2
@@ -5401,10 +5735,11 @@ part164:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace165:
+trace171:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  15(R9)(BX*1)
 	VPMOVSXWD   (R9), X10
 	VCVTDQ2PD   X10, Y10
 	VSUBPD      Y0, Y10, Y10
@@ -5423,7 +5758,7 @@ trace165:
 	VFMADD231PD Y11, Y11, Y9
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace165
+	JNZ         trace171
 	VMOVUPS     Y2, 512(AX)
 	VMOVUPS     Y3, 544(AX)
 	VMOVUPS     Y4, 1024(AX)
@@ -5433,28 +5768,28 @@ trace165:
 	VMOVUPS     Y8, 2048(AX)
 	VMOVUPS     Y9, 2080(AX)
 	SUBQ        $0x08, DX
-	JLE         done163
+	JLE         done169
 	ADDQ        $0x00000040, AX
 	ADDQ        $0x00000010, CX
 	DECQ        SI
-	JNZ         part164
+	JNZ         part170
 	ADDQ        $0x00000800, AX
-	JMP         tile162
+	JMP         tile168
 
-done163:
+done169:
 	NOP
-	JMP chosen155
+	JMP chosen161
 
-above161:
+above167:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile166:
+tile172:
 	MOVQ $0x00000010, SI
 
-part168:
+part174:
 	VMOVUPS (AX), Y0
 	VMOVUPS 512(AX), Y1
 	VMOVUPS 1024(AX), Y2
@@ -5467,10 +5802,11 @@ part168:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace169:
+trace175:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  7(R9)(BX*1)
 	VPMOVSXWD   (R9), X9
 	VCVTDQ2PD   X9, Y9
 	VSUBPD      Y0, Y9, Y9
@@ -5487,7 +5823,7 @@ trace169:
 	VFMADD231PD Y12, Y12, Y8
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace169
+	JNZ         trace175
 	VMOVUPS     Y1, 512(AX)
 	VMOVUPS     Y2, 1024(AX)
 	VMOVUPS     Y3, 1536(AX)
@@ -5497,36 +5833,36 @@ trace169:
 	VMOVUPS     Y7, 3584(AX)
 	VMOVUPS     Y8, 4096(AX)
 	SUBQ        $0x04, DX
-	JLE         done167
+	JLE         done173
 	ADDQ        $0x00000020, AX
 	ADDQ        $0x00000008, CX
 	DECQ        SI
-	JNZ         part168
+	JNZ         part174
 	ADDQ        $0x00001000, AX
-	JMP         tile166
+	JMP         tile172
 
-done167:
+done173:
 	NOP
 
-chosen155:
+chosen161:
 	NOP
-	JMP chosen153
+	JMP chosen159
 
-above154:
+above160:
 	CMPQ AX, $0x01
-	JG   above170
+	JG   above176
 	MOVQ powers+48(FP), AX
 	CMPQ AX, $0x02
-	JG   above172
+	JG   above178
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile173:
+tile179:
 	MOVQ $0x00000004, SI
 
-part175:
+part181:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -5542,10 +5878,11 @@ part175:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace176:
+trace182:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  15(R9)(BX*1)
 	VPMOVSXBD   (R9), X12
 	VCVTDQ2PD   X12, Y12
 	VSUBPD      Y0, Y12, Y12
@@ -5568,7 +5905,7 @@ trace176:
 	VFMADD231PD Y12, Y12, Y11
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace176
+	JNZ         trace182
 	VMOVUPS     Y4, 512(AX)
 	VMOVUPS     Y5, 544(AX)
 	VMOVUPS     Y6, 576(AX)
@@ -5578,30 +5915,30 @@ trace176:
 	VMOVUPS     Y10, 1088(AX)
 	VMOVUPS     Y11, 1120(AX)
 	SUBQ        $0x10, DX
-	JLE         done174
+	JLE         done180
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000010, CX
 	DECQ        SI
-	JNZ         part175
+	JNZ         part181
 	ADDQ        $0x00000400, AX
-	JMP         tile173
+	JMP         tile179
 
-done174:
+done180:
 	NOP
-	JMP chosen171
+	JMP chosen177
 
-above172:
+above178:
 	CMPQ AX, $0x04
-	JG   above177
+	JG   above183
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile178:
+tile184:
 	MOVQ $0x00000008, SI
 
-part180:
+part186:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 512(AX), Y2
@@ -5615,10 +5952,11 @@ part180:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace181:
+trace187:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  7(R9)(BX*1)
 	VPMOVSXBD   (R9), X10
 	VCVTDQ2PD   X10, Y10
 	VSUBPD      Y0, Y10, Y10
@@ -5637,7 +5975,7 @@ trace181:
 	VFMADD231PD Y11, Y11, Y9
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace181
+	JNZ         trace187
 	VMOVUPS     Y2, 512(AX)
 	VMOVUPS     Y3, 544(AX)
 	VMOVUPS     Y4, 1024(AX)
@@ -5647,28 +5985,28 @@ trace181:
 	VMOVUPS     Y8, 2048(AX)
 	VMOVUPS     Y9, 2080(AX)
 	SUBQ        $0x08, DX
-	JLE         done179
+	JLE         done185
 	ADDQ        $0x00000040, AX
 	ADDQ        $0x00000008, CX
 	DECQ        SI
-	JNZ         part180
+	JNZ         part186
 	ADDQ        $0x00000800, AX
-	JMP         tile178
+	JMP         tile184
 
-done179:
+done185:
 	NOP
-	JMP chosen171
+	JMP chosen177
 
-above177:
+above183:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile182:
+tile188:
 	MOVQ $0x00000010, SI
 
-part184:
+part190:
 	VMOVUPS (AX), Y0
 	VMOVUPS 512(AX), Y1
 	VMOVUPS 1024(AX), Y2
@@ -5681,10 +6019,11 @@ part184:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace185:
+trace191:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  3(R9)(BX*1)
 	VPMOVSXBD   (R9), X9
 	VCVTDQ2PD   X9, Y9
 	VSUBPD      Y0, Y9, Y9
@@ -5701,7 +6040,7 @@ trace185:
 	VFMADD231PD Y12, Y12, Y8
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace185
+	JNZ         trace191
 	VMOVUPS     Y1, 512(AX)
 	VMOVUPS     Y2, 1024(AX)
 	VMOVUPS     Y3, 1536(AX)
@@ -5711,36 +6050,36 @@ trace185:
 	VMOVUPS     Y7, 3584(AX)
 	VMOVUPS     Y8, 4096(AX)
 	SUBQ        $0x04, DX
-	JLE         done183
+	JLE         done189
 	ADDQ        $0x00000020, AX
 	ADDQ        $0x00000004, CX
 	DECQ        SI
-	JNZ         part184
+	JNZ         part190
 	ADDQ        $0x00001000, AX
-	JMP         tile182
+	JMP         tile188
 
-done183:
+done189:
 	NOP
 
-chosen171:
+chosen177:
 	NOP
-	JMP chosen153
+	JMP chosen159
 
-above170:
+above176:
 	CMPQ AX, $0x02
-	JG   above186
+	JG   above192
 	MOVQ powers+48(FP), AX
 	CMPQ AX, $0x02
-	JG   above188
+	JG   above194
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile189:
+tile195:
 	MOVQ $0x00000004, SI
 
-part191:
+part197:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -5756,10 +6095,11 @@ part191:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace192:
+trace198:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  15(R9)(BX*1)
 	VPMOVZXBD   (R9), X12
 	VCVTDQ2PD   X12, Y12
 	VSUBPD      Y0, Y12, Y12
@@ -5782,7 +6122,7 @@ trace192:
 	VFMADD231PD Y12, Y12, Y11
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace192
+	JNZ         trace198
 	VMOVUPS     Y4, 512(AX)
 	VMOVUPS     Y5, 544(AX)
 	VMOVUPS     Y6, 576(AX)
@@ -5792,30 +6132,30 @@ trace192:
 	VMOVUPS     Y10, 1088(AX)
 	VMOVUPS     Y11, 1120(AX)
 	SUBQ        $0x10, DX
-	JLE         done190
+	JLE         done196
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000010, CX
 	DECQ        SI
-	JNZ         part191
+	JNZ         part197
 	ADDQ        $0x00000400, AX
-	JMP         tile189
+	JMP         tile195
 
-done190:
+done196:
 	NOP
-	JMP chosen187
+	JMP chosen193
 
-above188:
+above194:
 	CMPQ AX, $0x04
-	JG   above193
+	JG   above199
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile194:
+tile200:
 	MOVQ $0x00000008, SI
 
-part196:
+part202:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 512(AX), Y2
@@ -5829,10 +6169,11 @@ part196:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace197:
+trace203:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  7(R9)(BX*1)
 	VPMOVZXBD   (R9), X10
 	VCVTDQ2PD   X10, Y10
 	VSUBPD      Y0, Y10, Y10
@@ -5851,7 +6192,7 @@ trace197:
 	VFMADD231PD Y11, Y11, Y9
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace197
+	JNZ         trace203
 	VMOVUPS     Y2, 512(AX)
 	VMOVUPS     Y3, 544(AX)
 	VMOVUPS     Y4, 1024(AX)
@@ -5861,28 +6202,28 @@ trace197:
 	VMOVUPS     Y8, 2048(AX)
 	VMOVUPS     Y9, 2080(AX)
 	SUBQ        $0x08, DX
-	JLE         done195
+	JLE         done201
 	ADDQ        $0x00000040, AX
 	ADDQ        $0x00000008, CX
 	DECQ        SI
-	JNZ         part196
+	JNZ         part202
 	ADDQ        $0x00000800, AX
-	JMP         tile194
+	JMP         tile200
 
-done195:
+done201:
 	NOP
-	JMP chosen187
+	JMP chosen193
 
-above193:
+above199:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile198:
+tile204:
 	MOVQ $0x00000010, SI
 
-part200:
+part206:
 	VMOVUPS (AX), Y0
 	VMOVUPS 512(AX), Y1
 	VMOVUPS 1024(AX), Y2
@@ -5895,10 +6236,11 @@ part200:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace201:
+trace207:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  3(R9)(BX*1)
 	VPMOVZXBD   (R9), X9
 	VCVTDQ2PD   X9, Y9
 	VSUBPD      Y0, Y9, Y9
@@ -5915,7 +6257,7 @@ trace201:
 	VFMADD231PD Y12, Y12, Y8
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace201
+	JNZ         trace207
 	VMOVUPS     Y1, 512(AX)
 	VMOVUPS     Y2, 1024(AX)
 	VMOVUPS     Y3, 1536(AX)
@@ -5925,36 +6267,36 @@ trace201:
 	VMOVUPS     Y7, 3584(AX)
 	VMOVUPS     Y8, 4096(AX)
 	SUBQ        $0x04, DX
-	JLE         done199
+	JLE         done205
 	ADDQ        $0x00000020, AX
 	ADDQ        $0x00000004, CX
 	DECQ        SI
-	JNZ         part200
+	JNZ         part206
 	ADDQ        $0x00001000, AX
-	JMP         tile198
+	JMP         tile204
 
-done199:
+done205:
 	NOP
 
-chosen187:
+chosen193:
 	NOP
-	JMP chosen153
+	JMP chosen159
 
-above186:
+above192:
 	CMPQ AX, $0x03
-	JG   above202
+	JG   above208
 	MOVQ powers+48(FP), AX
 	CMPQ AX, $0x02
-	JG   above204
+	JG   above210
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile205:
+tile211:
 	MOVQ $0x00000004, SI
 
-part207:
+part213:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -5970,10 +6312,11 @@ part207:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace208:
+trace214:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  63(R9)(BX*1)
 	VCVTPS2PD   (R9), Y12
 	VSUBPD      Y0, Y12, Y12
 	VADDPD      Y12, Y4, Y4
@@ -5992,7 +6335,7 @@ trace208:
 	VFMADD231PD Y12, Y12, Y11
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace208
+	JNZ         trace214
 	VMOVUPS     Y4, 512(AX)
 	VMOVUPS     Y5, 544(AX)
 	VMOVUPS     Y6, 576(AX)
@@ -6002,30 +6345,30 @@ trace208:
 	VMOVUPS     Y10, 1088(AX)
 	VMOVUPS     Y11, 1120(AX)
 	SUBQ        $0x10, DX
-	JLE         done206
+	JLE         done212
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000040, CX
 	DECQ        SI
-	JNZ         part207
+	JNZ         part213
 	ADDQ        $0x00000400, AX
-	JMP         tile205
+	JMP         tile211
 
-done206:
+done212:
 	NOP
-	JMP chosen203
+	JMP chosen209
 
-above204:
+above210:
 	CMPQ AX, $0x04
-	JG   above209
+	JG   above215
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile210:
+tile216:
 	MOVQ $0x00000008, SI
 
-part212:
+part218:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 512(AX), Y2
@@ -6039,10 +6382,11 @@ part212:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace213:
+trace219:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  31(R9)(BX*1)
 	VCVTPS2PD   (R9), Y10
 	VSUBPD      Y0, Y10, Y10
 	VMULPD      Y10, Y10, Y11
@@ -6059,7 +6403,7 @@ trace213:
 	VFMADD231PD Y11, Y11, Y9
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace213
+	JNZ         trace219
 	VMOVUPS     Y2, 512(AX)
 	VMOVUPS     Y3, 544(AX)
 	VMOVUPS     Y4, 1024(AX)
@@ -6069,28 +6413,28 @@ trace213:
 	VMOVUPS     Y8, 2048(AX)
 	VMOVUPS     Y9, 2080(AX)
 	SUBQ        $0x08, DX
-	JLE         done211
+	JLE         done217
 	ADDQ        $0x00000040, AX
 	ADDQ        $0x00000020, CX
 	DECQ        SI
-	JNZ         part212
+	JNZ         part218
 	ADDQ        $0x00000800, AX
-	JMP         tile210
+	JMP         tile216
 
-done211:
+done217:
 	NOP
-	JMP chosen203
+	JMP chosen209
 
-above209:
+above215:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile214:
+tile220:
 	MOVQ $0x00000010, SI
 
-part216:
+part222:
 	VMOVUPS (AX), Y0
 	VMOVUPS 512(AX), Y1
 	VMOVUPS 1024(AX), Y2
@@ -6103,10 +6447,11 @@ part216:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace217:
+trace223:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  15(R9)(BX*1)
 	VCVTPS2PD   (R9), Y9
 	VSUBPD      Y0, Y9, Y9
 	VMULPD      Y9, Y9, Y10
@@ -6122,7 +6467,7 @@ trace217:
 	VFMADD231PD Y12, Y12, Y8
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace217
+	JNZ         trace223
 	VMOVUPS     Y1, 512(AX)
 	VMOVUPS     Y2, 1024(AX)
 	VMOVUPS     Y3, 1536(AX)
@@ -6132,34 +6477,34 @@ trace217:
 	VMOVUPS     Y7, 3584(AX)
 	VMOVUPS     Y8, 4096(AX)
 	SUBQ        $0x04, DX
-	JLE         done215
+	JLE         done221
 	ADDQ        $0x00000020, AX
 	ADDQ        $0x00000010, CX
 	DECQ        SI
-	JNZ         part216
+	JNZ         part222
 	ADDQ        $0x00001000, AX
-	JMP         tile214
+	JMP         tile220
 
-done215:
+done221:
 	NOP
 
-chosen203:
+chosen209:
 	NOP
-	JMP chosen153
+	JMP chosen159
 
-above202:
+above208:
 	MOVQ powers+48(FP), AX
 	CMPQ AX, $0x02
-	JG   above219
+	JG   above225
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile220:
+tile226:
 	MOVQ $0x00000004, SI
 
-part222:
+part228:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -6175,11 +6520,12 @@ part222:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace223:
+trace229:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
 	PREFETCHT0  64(R9)(BX*1)
+	PREFETCHT0  127(R9)(BX*1)
 	VMOVUPS     (R9), Y12
 	VSUBPD      Y0, Y12, Y12
 	VADDPD      Y12, Y4, Y4
@@ -6198,7 +6544,7 @@ trace223:
 	VFMADD231PD Y12, Y12, Y11
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace223
+	JNZ         trace229
 	VMOVUPS     Y4, 512(AX)
 	VMOVUPS     Y5, 544(AX)
 	VMOVUPS     Y6, 576(AX)
@@ -6208,30 +6554,30 @@ trace223:
 	VMOVUPS     Y10, 1088(AX)
 	VMOVUPS     Y11, 1120(AX)
 	SUBQ        $0x10, DX
-	JLE         done221
+	JLE         done227
 	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000080, CX
 	DECQ        SI
-	JNZ         part222
+	JNZ         part228
 	ADDQ        $0x00000400, AX
-	JMP         tile220
+	JMP         tile226
 
-done221:
+done227:
 	NOP
-	JMP chosen218
+	JMP chosen224
 
-above219:
+above225:
 	CMPQ AX, $0x04
-	JG   above224
+	JG   above230
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile225:
+tile231:
 	MOVQ $0x00000008, SI
 
-part227:
+part233:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 512(AX), Y2
@@ -6245,10 +6591,11 @@ part227:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace228:
+trace234:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  63(R9)(BX*1)
 	VMOVUPS     (R9), Y10
 	VSUBPD      Y0, Y10, Y10
 	VMULPD      Y10, Y10, Y11
@@ -6265,7 +6612,7 @@ trace228:
 	VFMADD231PD Y11, Y11, Y9
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace228
+	JNZ         trace234
 	VMOVUPS     Y2, 512(AX)
 	VMOVUPS     Y3, 544(AX)
 	VMOVUPS     Y4, 1024(AX)
@@ -6275,28 +6622,28 @@ trace228:
 	VMOVUPS     Y8, 2048(AX)
 	VMOVUPS     Y9, 2080(AX)
 	SUBQ        $0x08, DX
-	JLE         done226
+	JLE         done232
 	ADDQ        $0x00000040, AX
 	ADDQ        $0x00000040, CX
 	DECQ        SI
-	JNZ         part227
+	JNZ         part233
 	ADDQ        $0x00000800, AX
-	JMP         tile225
+	JMP         tile231
 
-done226:
+done232:
 	NOP
-	JMP chosen218
+	JMP chosen224
 
-above224:
+above230:
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ samples+40(FP), DX
 	MOVQ ahead+56(FP), BX
 
-tile229:
+tile235:
 	MOVQ $0x00000010, SI
 
-part231:
+part237:
 	VMOVUPS (AX), Y0
 	VMOVUPS 512(AX), Y1
 	VMOVUPS 1024(AX), Y2
@@ -6309,10 +6656,11 @@ part231:
 	MOVQ    starts+24(FP), DI
 	MOVQ    traces+32(FP), R8
 
-trace232:
+trace238:
 	MOVQ        CX, R9
 	ADDQ        (DI), R9
 	PREFETCHT0  (R9)(BX*1)
+	PREFETCHT0  31(R9)(BX*1)
 	VMOVUPS     (R9), Y9
 	VSUBPD      Y0, Y9, Y9
 	VMULPD      Y9, Y9, Y10
@@ -6328,7 +6676,7 @@ trace232:
 	VFMADD231PD Y12, Y12, Y8
 	ADDQ        $0x00000008, DI
 	DECQ        R8
-	JNZ         trace232
+	JNZ         trace238
 	VMOVUPS     Y1, 512(AX)
 	VMOVUPS     Y2, 1024(AX)
 	VMOVUPS     Y3, 1536(AX)
@@ -6338,21 +6686,21 @@ trace232:
 	VMOVUPS     Y7, 3584(AX)
 	VMOVUPS     Y8, 4096(AX)
 	SUBQ        $0x04, DX
-	JLE         done230
+	JLE         done236
 	ADDQ        $0x00000020, AX
 	ADDQ        $0x00000020, CX
 	DECQ        SI
-	JNZ         part231
+	JNZ         part237
 	ADDQ        $0x00001000, AX
-	JMP         tile229
+	JMP         tile235
 
-done230:
+done236:
 	NOP
 
-chosen218:
+chosen224:
 	NOP
 
-chosen153:
+chosen159:
 	NOP
 	VZEROUPPER
 	RET
@@ -6365,12 +6713,12 @@ TEXT ·addProductsAsm(SB), NOSPLIT, $0-49
 	JZ    avx2
 	MOVQ  k+40(FP), AX
 	CMPQ  AX, $0x00
-	JG    above234
+	JG    above240
 	MOVQ  sums+0(FP), AX
 	MOVQ  $0x00000000, CX
 	MOVQ  $0x00000008, DX
 
-part235:
+part241:
 	VMOVUPS      (AX), Z0
 	VMOVUPS      512(AX), Z1
 	VMOVUPS      1024(AX), Z2
@@ -6389,7 +6737,7 @@ part235:
 	VPBROADCASTQ X9, Z9
 	MOVQ         rows+32(FP), R8
 
-row236:
+row242:
 	VMOVUPS     (BX)(DI*1), Z10
 	VMOVUPS     (SI)(DI*1), Z11
 	VMULPD      Z10, Z10, Z12
@@ -6406,7 +6754,7 @@ row236:
 	VFMADD231PD Z11, Z12, Z8
 	ADDQ        $0x00000200, DI
 	DECQ        R8
-	JNZ         row236
+	JNZ         row242
 	VMOVUPS     Z0, (AX)
 	VMOVUPS     Z1, 512(AX)
 	VMOVUPS     Z2, 1024(AX)
@@ -6419,17 +6767,17 @@ row236:
 	ADDQ        $0x00000040, AX
 	ADDQ        $0x00000040, CX
 	DECQ        DX
-	JNZ         part235
-	JMP         chosen233
+	JNZ         part241
+	JMP         chosen239
 
-above234:
+above240:
 	CMPQ AX, $0x01
-	JG   above237
+	JG   above243
 	MOVQ sums+0(FP), AX
 	MOVQ $0x00000000, CX
 	MOVQ $0x00000008, DX
 
-part238:
+part244:
 	VMOVUPS      (AX), Z0
 	VMOVUPS      512(AX), Z1
 	VMOVUPS      1024(AX), Z2
@@ -6448,7 +6796,7 @@ part238:
 	VPBROADCASTQ X9, Z9
 	MOVQ         rows+32(FP), R9
 
-row239:
+row245:
 	VMOVUPS     (BX)(R8*1), Z9
 	VMOVUPS     (SI)(R8*1), Z10
 	VMULPD      Z9, Z9, Z11
@@ -6466,7 +6814,7 @@ row239:
 	VFMADD231PD Z10, Z11, Z8
 	ADDQ        $0x00000200, R8
 	DECQ        R9
-	JNZ         row239
+	JNZ         row245
 	VMOVUPS     Z0, (AX)
 	VMOVUPS     Z1, 512(AX)
 	VMOVUPS     Z2, 1024(AX)
@@ -6479,15 +6827,15 @@ row239:
 	ADDQ        $0x00000040, AX
 	ADDQ        $0x00000040, CX
 	DECQ        DX
-	JNZ         part238
-	JMP         chosen233
+	JNZ         part244
+	JMP         chosen239
 
-above237:
+above243:
 	MOVQ sums+0(FP), AX
 	MOVQ $0x00000000, CX
 	MOVQ $0x00000008, DX
 
-part240:
+part246:
 	VMOVUPS      (AX), Z0
 	VMOVUPS      512(AX), Z1
 	VMOVUPS      1024(AX), Z2
@@ -6506,7 +6854,7 @@ part240:
 	VPBROADCASTQ X9, Z9
 	MOVQ         rows+32(FP), R9
 
-row241:
+row247:
 	VMOVUPS     (BX)(R8*1), Z9
 	VMOVUPS     (SI)(R8*1), Z10
 	VMULPD      Z9, Z9, Z11
@@ -6525,7 +6873,7 @@ row241:
 	VFMADD231PD Z10, Z11, Z8
 	ADDQ        $0x00000200, R8
 	DECQ        R9
-	JNZ         row241
+	JNZ         row247
 	VMOVUPS     Z0, (AX)
 	VMOVUPS     Z1, 512(AX)
 	VMOVUPS     Z2, 1024(AX)
@@ -6538,9 +6886,9 @@ row241:
 	ADDQ        $0x00000040, AX
 	ADDQ        $0x00000040, CX
 	DECQ        DX
-	JNZ         part240
+	JNZ         part246
 
-chosen233:
+chosen239:
 	NOP
 	VZEROUPPER
 	RET
@@ -6548,12 +6896,12 @@ chosen233:
 avx2:
 	MOVQ k+40(FP), AX
 	CMPQ AX, $0x00
-	JG   above243
+	JG   above249
 	MOVQ sums+0(FP), AX
 	MOVQ $0x00000000, CX
 	MOVQ $0x00000010, DX
 
-part244:
+part250:
 	VMOVUPS      (AX), Y0
 	VMOVUPS      512(AX), Y1
 	VMOVUPS      1024(AX), Y2
@@ -6572,7 +6920,7 @@ part244:
 	VPBROADCASTQ X9, Y9
 	MOVQ         rows+32(FP), R8
 
-row245:
+row251:
 	VMOVUPS     (BX)(DI*1), Y10
 	VMOVUPS     (SI)(DI*1), Y11
 	VMULPD      Y10, Y10, Y12
@@ -6589,7 +6937,7 @@ row245:
 	VFMADD231PD Y11, Y12, Y8
 	ADDQ        $0x00000200, DI
 	DECQ        R8
-	JNZ         row245
+	JNZ         row251
 	VMOVUPS     Y0, (AX)
 	VMOVUPS     Y1, 512(AX)
 	VMOVUPS     Y2, 1024(AX)
@@ -6602,17 +6950,17 @@ row245:
 	ADDQ        $0x00000020, AX
 	ADDQ        $0x00000020, CX
 	DECQ        DX
-	JNZ         part244
-	JMP         chosen242
+	JNZ         part250
+	JMP         chosen248
 
-above243:
+above249:
 	CMPQ AX, $0x01
-	JG   above246
+	JG   above252
 	MOVQ sums+0(FP), AX
 	MOVQ $0x00000000, CX
 	MOVQ $0x00000010, DX
 
-part247:
+part253:
 	VMOVUPS      (AX), Y0
 	VMOVUPS      512(AX), Y1
 	VMOVUPS      1024(AX), Y2
@@ -6631,7 +6979,7 @@ part247:
 	VPBROADCASTQ X9, Y9
 	MOVQ         rows+32(FP), R9
 
-row248:
+row254:
 	VMOVUPS     (BX)(R8*1), Y9
 	VMOVUPS     (SI)(R8*1), Y10
 	VMULPD      Y9, Y9, Y11
@@ -6649,7 +6997,7 @@ row248:
 	VFMADD231PD Y10, Y11, Y8
 	ADDQ        $0x00000200, R8
 	DECQ        R9
-	JNZ         row248
+	JNZ         row254
 	VMOVUPS     Y0, (AX)
 	VMOVUPS     Y1, 512(AX)
 	VMOVUPS     Y2, 1024(AX)
@@ -6662,15 +7010,15 @@ row248:
 	ADDQ        $0x00000020, AX
 	ADDQ        $0x00000020, CX
 	DECQ        DX
-	JNZ         part247
-	JMP         chosen242
+	JNZ         part253
+	JMP         chosen248
 
-above246:
+above252:
 	MOVQ sums+0(FP), AX
 	MOVQ $0x00000000, CX
 	MOVQ $0x00000010, DX
 
-part249:
+part255:
 	VMOVUPS      (AX), Y0
 	VMOVUPS      512(AX), Y1
 	VMOVUPS      1024(AX), Y2
@@ -6689,7 +7037,7 @@ part249:
 	VPBROADCASTQ X9, Y9
 	MOVQ         rows+32(FP), R9
 
-row250:
+row256:
 	VMOVUPS     (BX)(R8*1), Y9
 	VMOVUPS     (SI)(R8*1), Y10
 	VMULPD      Y9, Y9, Y11
@@ -6708,7 +7056,7 @@ row250:
 	VFMADD231PD Y10, Y11, Y8
 	ADDQ        $0x00000200, R8
 	DECQ        R9
-	JNZ         row250
+	JNZ         row256
 	VMOVUPS     Y0, (AX)
 	VMOVUPS     Y1, 512(AX)
 	VMOVUPS     Y2, 1024(AX)
@@ -6721,9 +7069,9 @@ row250:
 	ADDQ        $0x00000020, AX
 	ADDQ        $0x00000020, CX
 	DECQ        DX
-	JNZ         part249
+	JNZ         part255
 
-chosen242:
+chosen248:
 	NOP
 	VZEROUPPER
 	RET
@@ -6736,7 +7084,7 @@ TEXT ·standardizeAsm(SB), NOSPLIT, $0-65
 	JZ     avx2
 	MOVQ   kind+24(FP), AX
 	CMPQ   AX, $0x00
-	JG     above252
+	JG     above258
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -6746,7 +7094,7 @@ TEXT ·standardizeAsm(SB), NOSPLIT, $0-65
 	IMUL3Q $0x20, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row253:
+row259:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 64(SI)(R8*1)
 	PREFETCHT0 95(SI)(R8*1)
@@ -6802,12 +7150,12 @@ row253:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row253
-	JMP        chosen251
+	JNZ        row259
+	JMP        chosen257
 
-above252:
+above258:
 	CMPQ   AX, $0x01
-	JG     above254
+	JG     above260
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -6817,7 +7165,7 @@ above252:
 	IMUL3Q $0x40, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row255:
+row261:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 47(SI)(R8*1)
 	VPMOVSXBQ  (SI), Z0
@@ -6872,12 +7220,12 @@ row255:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row255
-	JMP        chosen251
+	JNZ        row261
+	JMP        chosen257
 
-above254:
+above260:
 	CMPQ   AX, $0x02
-	JG     above256
+	JG     above262
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -6887,7 +7235,7 @@ above254:
 	IMUL3Q $0x40, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row257:
+row263:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 47(SI)(R8*1)
 	VPMOVZXBQ  (SI), Z0
@@ -6942,12 +7290,12 @@ row257:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row257
-	JMP        chosen251
+	JNZ        row263
+	JMP        chosen257
 
-above256:
+above262:
 	CMPQ   AX, $0x03
-	JG     above258
+	JG     above264
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -6957,7 +7305,7 @@ above256:
 	IMUL3Q $0x10, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row259:
+row265:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 64(SI)(R8*1)
 	PREFETCHT0 128(SI)(R8*1)
@@ -7008,10 +7356,10 @@ row259:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row259
-	JMP        chosen251
+	JNZ        row265
+	JMP        chosen257
 
-above258:
+above264:
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -7021,7 +7369,7 @@ above258:
 	IMUL3Q $0x08, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row260:
+row266:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 64(SI)(R8*1)
 	PREFETCHT0 128(SI)(R8*1)
@@ -7075,9 +7423,9 @@ row260:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row260
+	JNZ        row266
 
-chosen251:
+chosen257:
 	NOP
 	VZEROUPPER
 	RET
@@ -7085,7 +7433,7 @@ chosen251:
 avx2:
 	MOVQ   kind+24(FP), AX
 	CMPQ   AX, $0x00
-	JG     above262
+	JG     above268
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -7095,7 +7443,7 @@ avx2:
 	IMUL3Q $0x20, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row263:
+row269:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 64(SI)(R8*1)
 	PREFETCHT0 95(SI)(R8*1)
@@ -7199,12 +7547,12 @@ row263:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row263
-	JMP        chosen261
+	JNZ        row269
+	JMP        chosen267
 
-above262:
+above268:
 	CMPQ   AX, $0x01
-	JG     above264
+	JG     above270
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -7214,7 +7562,7 @@ above262:
 	IMUL3Q $0x40, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row265:
+row271:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 47(SI)(R8*1)
 	VPMOVSXBD  (SI), X0
@@ -7317,12 +7665,12 @@ row265:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row265
-	JMP        chosen261
+	JNZ        row271
+	JMP        chosen267
 
-above264:
+above270:
 	CMPQ   AX, $0x02
-	JG     above266
+	JG     above272
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -7332,7 +7680,7 @@ above264:
 	IMUL3Q $0x40, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row267:
+row273:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 47(SI)(R8*1)
 	VPMOVZXBD  (SI), X0
@@ -7435,12 +7783,12 @@ row267:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row267
-	JMP        chosen261
+	JNZ        row273
+	JMP        chosen267
 
-above266:
+above272:
 	CMPQ   AX, $0x03
-	JG     above268
+	JG     above274
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -7450,7 +7798,7 @@ above266:
 	IMUL3Q $0x10, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row269:
+row275:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 64(SI)(R8*1)
 	PREFETCHT0 128(SI)(R8*1)
@@ -7543,10 +7891,10 @@ row269:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row269
-	JMP        chosen261
+	JNZ        row275
+	JMP        chosen267
 
-above268:
+above274:
 	MOVQ   values+0(FP), AX
 	MOVQ   squares+8(FP), CX
 	MOVQ   mean+48(FP), DX
@@ -7556,7 +7904,7 @@ above268:
 	IMUL3Q $0x08, DI, R8
 	MOVQ   rows+32(FP), R9
 
-row270:
+row276:
 	PREFETCHT0 (SI)(R8*1)
 	PREFETCHT0 64(SI)(R8*1)
 	PREFETCHT0 128(SI)(R8*1)
@@ -7652,9 +8000,9 @@ row270:
 	ADDQ       $0x000000c0, CX
 	ADDQ       DI, SI
 	DECQ       R9
-	JNZ        row270
+	JNZ        row276
 
-chosen261:
+chosen267:
 	NOP
 	VZEROUPPER
 	RET
@@ -7670,7 +8018,7 @@ TEXT ·addPairsAsm(SB), NOSPLIT, $0-49
 	MOVQ  b+16(FP), DX
 	MOVQ  $0x00000006, BX
 
-rows271:
+rows277:
 	MOVQ   order+24(FP), SI
 	MOVQ   steps+32(FP), DI
 	VXORPS Z0, Z0, Z0
@@ -7699,12 +8047,12 @@ rows271:
 	VXORPS Z23, Z23, Z23
 	MOVQ   count+40(FP), R8
 
-step272:
+step278:
 	MOVLQZX (DI), R9
 	TESTQ   R9, R9
-	JZ      flush273
+	JZ      flush279
 
-trace274:
+trace280:
 	MOVLQZX      (SI), R10
 	MOVLQZX      32(SI), R11
 	PREFETCHT0   (CX)(R11*1)
@@ -7748,9 +8096,9 @@ trace274:
 	VFMADD231PS  Z27, Z26, Z23
 	ADDQ         $0x00000004, SI
 	DECQ         R9
-	JNZ          trace274
+	JNZ          trace280
 
-flush273:
+flush279:
 	MOVLQZX      4(DI), R9
 	ADDQ         AX, R9
 	VBROADCASTSS 8(DI), Z24
@@ -7828,11 +8176,11 @@ flush273:
 	VMOVUPS      Z25, 1472(R9)
 	ADDQ         $0x0000000c, DI
 	DECQ         R8
-	JNZ          step272
+	JNZ          step278
 	ADDQ         $0x00000600, AX
 	ADDQ         $0x00000020, CX
 	DECQ         BX
-	JNZ          rows271
+	JNZ          rows277
 	VZEROUPPER
 	RET
 
@@ -7842,7 +8190,7 @@ avx2:
 	MOVQ b+16(FP), DX
 	MOVQ $0x0000000c, BX
 
-rows275:
+rows281:
 	MOVQ   order+24(FP), SI
 	MOVQ   steps+32(FP), DI
 	VXORPS Y0, Y0, Y0
@@ -7859,12 +8207,12 @@ rows275:
 	VXORPS Y11, Y11, Y11
 	MOVQ   count+40(FP), R8
 
-step276:
+step282:
 	MOVLQZX (DI), R9
 	TESTQ   R9, R9
-	JZ      flush277
+	JZ      flush283
 
-trace278:
+trace284:
 	MOVLQZX      (SI), R10
 	MOVLQZX      32(SI), R11
 	PREFETCHT0   (CX)(R11*1)
@@ -7891,9 +8239,9 @@ trace278:
 	VFMADD231PS  Y15, Y14, Y11
 	ADDQ         $0x00000004, SI
 	DECQ         R9
-	JNZ          trace278
+	JNZ          trace284
 
-flush277:
+flush283:
 	MOVLQZX      4(DI), R9
 	ADDQ         AX, R9
 	VBROADCASTSS 8(DI), Y12
@@ -7935,17 +8283,17 @@ flush277:
 	VMOVUPS      Y13, 640(R9)
 	ADDQ         $0x0000000c, DI
 	DECQ         R8
-	JNZ          step276
+	JNZ          step282
 	ADDQ         $0x00000300, AX
 	ADDQ         $0x00000010, CX
 	DECQ         BX
-	JNZ          rows275
+	JNZ          rows281
 	MOVQ         sums+0(FP), AX
 	MOVQ         a+8(FP), CX
 	MOVQ         b+16(FP), DX
 	MOVQ         $0x0000000c, BX
 
-rows279:
+rows285:
 	MOVQ   order+24(FP), SI
 	MOVQ   steps+32(FP), DI
 	VXORPS Y0, Y0, Y0
@@ -7962,12 +8310,12 @@ rows279:
 	VXORPS Y11, Y11, Y11
 	MOVQ   count+40(FP), R8
 
-step280:
+step286:
 	MOVLQZX (DI), R9
 	TESTQ   R9, R9
-	JZ      flush281
+	JZ      flush287
 
-trace282:
+trace288:
 	MOVLQZX      (SI), R10
 	MOVLQZX      32(SI), R11
 	PREFETCHT0   (CX)(R11*1)
@@ -7994,9 +8342,9 @@ trace282:
 	VFMADD231PS  Y15, Y14, Y11
 	ADDQ         $0x00000004, SI
 	DECQ         R9
-	JNZ          trace282
+	JNZ          trace288
 
-flush281:
+flush287:
 	MOVLQZX      4(DI), R9
 	ADDQ         AX, R9
 	VBROADCASTSS 8(DI), Y12
@@ -8038,11 +8386,11 @@ flush281:
 	VMOVUPS      Y13, 736(R9)
 	ADDQ         $0x0000000c, DI
 	DECQ         R8
-	JNZ          step280
+	JNZ          step286
 	ADDQ         $0x00000300, AX
 	ADDQ         $0x00000010, CX
 	DECQ         BX
-	JNZ          rows279
+	JNZ          rows285
 	VZEROUPPER
 	RET
 
@@ -8057,41 +8405,41 @@ TEXT ·drainAsm(SB), NOSPLIT, $0-49
 	MOVQ   CX, DX
 	ANDQ   $-8, DX
 	CMPQ   AX, DX
-	JGE    done284
+	JGE    done290
 	MOVQ   dst_base+0(FP), BX
 	MOVQ   src_base+24(FP), SI
 	VXORPS Z0, Z0, Z0
 
-next283:
+next289:
 	VCVTPS2PD (SI)(AX*4), Z1
 	VADDPD    (BX)(AX*8), Z1, Z1
 	VMOVUPS   Z1, (BX)(AX*8)
 	VMOVUPS   Y0, (SI)(AX*4)
 	ADDQ      $0x08, AX
 	CMPQ      AX, DX
-	JL        next283
+	JL        next289
 
-done284:
+done290:
 	NOP
 
 avx2:
 	ANDQ   $-4, CX
 	CMPQ   AX, CX
-	JGE    done286
+	JGE    done292
 	MOVQ   dst_base+0(FP), DX
 	MOVQ   src_base+24(FP), BX
 	VXORPS Y0, Y0, Y0
 
-next285:
+next291:
 	VCVTPS2PD (BX)(AX*4), Y1
 	VADDPD    (DX)(AX*8), Y1, Y1
 	VMOVUPS   Y1, (DX)(AX*8)
 	VMOVUPS   X0, (BX)(AX*4)
 	ADDQ      $0x04, AX
 	CMPQ      AX, CX
-	JL        next285
+	JL        next291
 
-done286:
+done292:
 	NOP
 	VZEROUPPER
 	RET
@@ -8107,7 +8455,7 @@ TEXT ·stackSumsAsm(SB), NOSPLIT, $0-33
 	MOVQ  class+16(FP), DX
 	MOVQ  n+24(FP), BX
 
-strip287:
+strip293:
 	MOVBQZX (DX), SI
 	SHLQ    $0x06, SI
 	VMOVUPS (CX), Z0
@@ -8116,7 +8464,7 @@ strip287:
 	ADDQ    $0x00000040, CX
 	INCQ    DX
 	DECQ    BX
-	JNZ     strip287
+	JNZ     strip293
 	VZEROUPPER
 	RET
 
@@ -8126,7 +8474,7 @@ avx2:
 	MOVQ class+16(FP), DX
 	MOVQ n+24(FP), BX
 
-strip288:
+strip294:
 	MOVBQZX (DX), SI
 	SHLQ    $0x06, SI
 	VMOVUPS (CX), Y0
@@ -8138,7 +8486,7 @@ strip288:
 	ADDQ    $0x00000040, CX
 	INCQ    DX
 	DECQ    BX
-	JNZ     strip288
+	JNZ     strip294
 	VZEROUPPER
 	RET
 
@@ -8154,7 +8502,7 @@ TEXT ·stackWalshAsm(SB), NOSPLIT, $0-25
 	MOVQ  AX, BX
 	MOVQ  $0x00000010, SI
 
-first289:
+first295:
 	VBROADCASTSS (DX), Z0
 	VMULPS       (CX), Z0, Z0
 	VBROADCASTSS 4(DX), Z1
@@ -8271,14 +8619,14 @@ first289:
 	ADDQ         $0x00000400, BX
 	ADDQ         $0x00000040, DX
 	DECQ         SI
-	JNZ          first289
+	JNZ          first295
 	MOVQ         AX, BX
 	MOVQ         $0x00000001, AX
 
-group290:
+group296:
 	MOVQ $0x00000010, CX
 
-column291:
+column297:
 	VMOVUPS (BX), Z0
 	VMOVUPS 1024(BX), Z1
 	VMOVUPS 2048(BX), Z2
@@ -8377,10 +8725,10 @@ column291:
 	VMOVUPS Z11, 15360(BX)
 	ADDQ    $0x00000040, BX
 	DECQ    CX
-	JNZ     column291
+	JNZ     column297
 	ADDQ    $0x00003c00, BX
 	DECQ    AX
-	JNZ     group290
+	JNZ     group296
 	VZEROUPPER
 	RET
 
@@ -8391,7 +8739,7 @@ avx2:
 	MOVQ AX, BX
 	MOVQ $0x00000020, SI
 
-first292:
+first298:
 	VBROADCASTSS (DX), Y0
 	VMULPS       (CX), Y0, Y0
 	VBROADCASTSS 4(DX), Y1
@@ -8492,14 +8840,14 @@ first292:
 	ADDQ         $0x00000200, BX
 	ADDQ         $0x00000020, DX
 	DECQ         SI
-	JNZ          first292
+	JNZ          first298
 	MOVQ         AX, BX
 	MOVQ         $0x00000004, CX
 
-group293:
+group299:
 	MOVQ $0x00000010, DX
 
-column294:
+column300:
 	VMOVUPS (BX), Y0
 	VMOVUPS 512(BX), Y1
 	VMOVUPS 1024(BX), Y2
@@ -8542,17 +8890,17 @@ column294:
 	VMOVUPS Y1, 3584(BX)
 	ADDQ    $0x00000020, BX
 	DECQ    DX
-	JNZ     column294
+	JNZ     column300
 	ADDQ    $0x00000e00, BX
 	DECQ    CX
-	JNZ     group293
+	JNZ     group299
 	MOVQ    AX, BX
 	MOVQ    $0x00000001, AX
 
-group295:
+group301:
 	MOVQ $0x00000080, CX
 
-column296:
+column302:
 	VMOVUPS (BX), Y0
 	VMOVUPS 4096(BX), Y1
 	VMOVUPS 8192(BX), Y2
@@ -8571,10 +8919,10 @@ column296:
 	VMOVUPS Y2, 12288(BX)
 	ADDQ    $0x00000020, BX
 	DECQ    CX
-	JNZ     column296
+	JNZ     column302
 	ADDQ    $0x00003000, BX
 	DECQ    AX
-	JNZ     group295
+	JNZ     group301
 	VZEROUPPER
 	RET
 
@@ -8595,7 +8943,7 @@ TEXT ·stackPeaksAsm(SB), NOSPLIT, $0-41
 	VXORPS  Z4, Z4, Z4
 	MOVQ    $0x00000040, BX
 
-rows297:
+rows303:
 	VMOVUPS      (AX), Z5
 	VBROADCASTSS (CX), Z6
 	VFNMADD231PS Z6, Z0, Z5
@@ -8628,7 +8976,7 @@ rows297:
 	ADDQ         $0x00000010, CX
 	ADDQ         $0x00000010, DX
 	DECQ         BX
-	JNZ          rows297
+	JNZ          rows303
 	VMAXPS       Z2, Z1, Z1
 	VMAXPS       Z3, Z1, Z1
 	VMAXPS       Z4, Z1, Z1
@@ -8654,7 +9002,7 @@ avx2:
 	VXORPS  Y9, Y9, Y9
 	MOVQ    $0x00000040, BX
 
-rows298:
+rows304:
 	VMOVUPS      (AX), Y10
 	VBROADCASTSS (CX), Y11
 	VFNMADD231PS Y11, Y0, Y10
@@ -8715,7 +9063,7 @@ rows298:
 	ADDQ         $0x00000010, CX
 	ADDQ         $0x00000010, DX
 	DECQ         BX
-	JNZ          rows298
+	JNZ          rows304
 	VMAXPS       Y4, Y2, Y2
 	VMAXPS       Y5, Y3, Y3
 	VMAXPS       Y6, Y2, Y2
@@ -8742,7 +9090,7 @@ TEXT ·stackDotAsm(SB), NOSPLIT, $0-25
 	VXORPS Z3, Z3, Z3
 	MOVQ   $0x00000040, DX
 
-rows299:
+rows305:
 	VBROADCASTSS (CX), Z4
 	VFMADD231PS  (AX), Z4, Z0
 	VBROADCASTSS 4(CX), Z4
@@ -8754,7 +9102,7 @@ rows299:
 	ADDQ         $0x00000100, AX
 	ADDQ         $0x00000010, CX
 	DECQ         DX
-	JNZ          rows299
+	JNZ          rows305
 	VADDPS       Z1, Z0, Z0
 	VADDPS       Z2, Z0, Z0
 	VADDPS       Z3, Z0, Z0
@@ -8776,7 +9124,7 @@ avx2:
 	VXORPS Y7, Y7, Y7
 	MOVQ   $0x00000040, DX
 
-rows300:
+rows306:
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  (AX), Y8, Y0
 	VBROADCASTSS (CX), Y8
@@ -8796,7 +9144,7 @@ rows300:
 	ADDQ         $0x00000100, AX
 	ADDQ         $0x00000010, CX
 	DECQ         DX
-	JNZ          rows300
+	JNZ          rows306
 	VADDPS       Y2, Y0, Y0
 	VADDPS       Y3, Y1, Y1
 	VADDPS       Y4, Y0, Y0
@@ -8820,13 +9168,13 @@ TEXT ·stripMomentsAsm(SB), NOSPLIT, $0-33
 	VXORPS Z1, Z1, Z1
 	MOVQ   n+24(FP), CX
 
-strip301:
+strip307:
 	VMOVUPS     (AX), Z2
 	VADDPS      Z2, Z0, Z0
 	VFMADD231PS Z2, Z2, Z1
 	ADDQ        $0x00000040, AX
 	DECQ        CX
-	JNZ         strip301
+	JNZ         strip307
 	MOVQ        sum+0(FP), AX
 	VMOVUPS     Z0, (AX)
 	MOVQ        squares+8(FP), AX
@@ -8842,7 +9190,7 @@ avx2:
 	VXORPS Y3, Y3, Y3
 	MOVQ   n+24(FP), CX
 
-strip302:
+strip308:
 	VMOVUPS     (AX), Y4
 	VMOVUPS     32(AX), Y5
 	VADDPS      Y4, Y0, Y0
@@ -8851,7 +9199,7 @@ strip302:
 	VFMADD231PS Y5, Y5, Y3
 	ADDQ        $0x00000040, AX
 	DECQ        CX
-	JNZ         strip302
+	JNZ         strip308
 	MOVQ        sum+0(FP), AX
 	VMOVUPS     Y0, (AX)
 	VMOVUPS     Y1, 32(AX)
@@ -8872,7 +9220,7 @@ TEXT ·warpRowAsm(SB), NOSPLIT, $0-89
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done304
+	JGE          done310
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         step+72(FP), SI
 	VBROADCASTSS (SI), Z0
@@ -8887,7 +9235,7 @@ TEXT ·warpRowAsm(SB), NOSPLIT, $0-89
 	MOVQ         stride+80(FP), R8
 	SHLQ         $0x02, R8
 
-next303:
+next309:
 	VXORPS      Z7, Z7, Z7
 	LEAQ        (DI)(AX*4), R9
 	VMOVUPS     (R9)(R8*1), Z8
@@ -8925,15 +9273,15 @@ next303:
 	VMOVUPS     Z7, (BX)(AX*4)
 	ADDQ        $0x10, AX
 	CMPQ        AX, DX
-	JL          next303
+	JL          next309
 
-done304:
+done310:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done306
+	JGE          done312
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         step+72(FP), BX
 	VBROADCASTSS (BX), Y0
@@ -8948,7 +9296,7 @@ avx2:
 	MOVQ         stride+80(FP), DI
 	SHLQ         $0x02, DI
 
-next305:
+next311:
 	VXORPS      Y7, Y7, Y7
 	LEAQ        (SI)(AX*4), R8
 	VMOVUPS     (R8)(DI*1), Y8
@@ -8986,9 +9334,9 @@ next305:
 	VMOVUPS     Y7, (DX)(AX*4)
 	ADDQ        $0x08, AX
 	CMPQ        AX, CX
-	JL          next305
+	JL          next311
 
-done306:
+done312:
 	NOP
 	VZEROUPPER
 	RET

@@ -33,6 +33,9 @@ func addFloatClassesAsm(sums *[64]float64, rows *[64]float32, order *uint16, run
 func weighValueClassesAsm(sum, rows *[64]float64, order *uint16, runs *[3]uint16, classes int, counts, weights *float64, whole, fraction *[64]float64, wide bool) {
 }
 
+func weighFloatClassesAsm(sum *[64]float64, rows *[64]float32, order *uint16, runs *[3]uint16, classes int, counts, weights *float64, whole, fraction *[64]float64, wide bool) {
+}
+
 func centreAsm(dst *[64]float64, sums *[64]int32, counts *float64, rows int, whole, fraction *[64]float64, wide bool) {
 }
 

@@ -47,8 +47,8 @@ func padded(kind simd.Kind, start []byte, samples int) simd.Table {
 	return row
 }
 
-// Pack fills dst from the rows of src, which are ADC codes, and adds their squares to sums.
-func Pack(dst []Packed, src simd.Table, squares *[Tile]int64) {
+// Pack fills dst from the rows of src, which are ADC codes.
+func Pack(dst []Packed, src simd.Table) {
 	strided(src, len(dst), Tile, func(first, rows int, src simd.Table) {
 		if simd.Vectorized() {
 			packAsm(&dst[first], &src.Bytes[0], int(src.Kind), rows, src.Stride, simd.Wide())
@@ -56,14 +56,18 @@ func Pack(dst []Packed, src simd.Table, squares *[Tile]int64) {
 			packPlain(dst[first:][:rows], src)
 		}
 	})
-	n := simd.Part(len(dst), 2)
-	if n > 0 {
-		addSquaresAsm(squares, &dst[0], n/2, simd.Wide())
-	}
-	addSquaresPlain(squares, dst[n:])
 }
 
-// PackValues is Pack for real samples, which it takes as distances from origin.
+// AddSquares adds the squares of rows to sums.
+func AddSquares(sums *[Tile]int64, rows []Packed) {
+	n := simd.Part(len(rows), 2)
+	if n > 0 {
+		addSquaresAsm(sums, &rows[0], n/2, simd.Wide())
+	}
+	addSquaresPlain(sums, rows[n:])
+}
+
+// PackValues is Pack for real samples, which it takes as distances from origin. It adds their squares to squares.
 func PackValues(dst []Row, src simd.Table, origin, squares *Row) {
 	strided(src, len(dst), Tile, func(first, rows int, src simd.Table) {
 		if simd.Vectorized() {
@@ -102,11 +106,12 @@ type Sorted struct {
 // SortPair is Sort for rows that are in two classes at once: one of so many, and one of those that follow them.
 // Rows that share both are summed only once. The two numbers of classes may multiply to 256 at most.
 func (s *Sorted) SortPair(first, second []uint16, classes int) {
-	s.joint = slices.Grow(s.joint[:0], len(first))[:len(first)]
+	joint, step := slices.Grow(s.joint[:0], len(first))[:len(first)], uint16(classes)
 	for i, class := range second[:len(first)] {
-		s.joint[i] = first[i] + class*uint16(classes)
+		joint[i] = first[i] + class*step
 	}
-	s.Sort(s.joint)
+	s.joint = joint
+	s.Sort(joint)
 	s.classes = classes + (s.classes+classes-1)/classes
 	for i, run := range s.runs {
 		s.runs[i][0], s.runs[i][2] = run[0]%uint16(classes), uint16(classes)+run[0]/uint16(classes)
@@ -151,6 +156,15 @@ func (s *Sorted) Sort(classes []uint16) {
 	s.order = order
 }
 
+// Count adds the number of rows in each class to sizes.
+func (s *Sorted) Count(sizes []float64) {
+	for _, run := range s.runs {
+		if sizes[run[0]] += float64(run[1]); run[2] > 0 {
+			sizes[run[2]] += float64(run[1])
+		}
+	}
+}
+
 // AddClasses adds rows to the sums of their classes, which the caller must keep from overflowing.
 func AddClasses(sums []CodeSums, rows []Packed, by *Sorted) {
 	if !simd.Vectorized() || len(by.runs) == 0 {
@@ -164,7 +178,7 @@ func AddClasses(sums []CodeSums, rows []Packed, by *Sorted) {
 // AddValueClasses is AddClasses for real samples.
 func AddValueClasses(sums, rows []Row, by *Sorted) {
 	if !simd.Vectorized() || len(by.runs) == 0 {
-		addRealClassesPlain(sums, rows, by, new(Row))
+		addValueClassesPlain(sums, rows, by)
 		return
 	}
 	_, _ = sums[by.classes-1], rows[len(by.order)-1]
@@ -174,7 +188,7 @@ func AddValueClasses(sums, rows []Row, by *Sorted) {
 // AddFloatClasses is AddValueClasses for the distances of rows from origin.
 func AddFloatClasses(sums []Row, rows []Floats, by *Sorted, origin *Row) {
 	if !simd.Vectorized() || len(by.runs) == 0 {
-		addRealClassesPlain(sums, rows, by, origin)
+		addFloatClassesPlain(sums, rows, by, origin)
 		return
 	}
 	_, _ = sums[by.classes-1], rows[len(by.order)-1]
@@ -189,24 +203,32 @@ type Weighing struct {
 
 // WeighClasses is AddClasses, Centre and WeighSquares in one, without a table of sums. By is not of a pair.
 func WeighClasses(sum *Row, rows []Packed, by *Sorted, w Weighing) {
-	if !simd.Vectorized() || len(by.runs) == 0 {
-		weighClassesPlain(sum, by, w, func(sums []CodeSums) { addClassesPlain(sums, rows, by) })
-		return
-	}
-	*sum, _, _, _ = Row{}, w.Counts[by.classes-1], w.Weights[by.classes-1], rows[len(by.order)-1]
-	weighClassesAsm(sum, &rows[0], &by.order[0], &by.runs[0], len(by.runs),
-		&w.Counts[0], &w.Weights[0], w.Whole, w.Fraction, simd.Wide())
+	weighClasses(sum, rows, by, w, weighClassesAsm, addClassesPlain)
 }
 
 // WeighValueClasses is WeighClasses for real samples.
 func WeighValueClasses(sum *Row, rows []Row, by *Sorted, w Weighing) {
-	if !simd.Vectorized() || len(by.runs) == 0 {
-		weighClassesPlain(sum, by, w, func(sums []Row) { AddValueClasses(sums, rows, by) })
+	weighClasses(sum, rows, by, w, weighValueClassesAsm, addValueClassesPlain)
+}
+
+// WeighFloatClasses is WeighClasses for float32.
+func WeighFloatClasses(sum *Row, rows []Floats, by *Sorted, w Weighing) {
+	weighClasses(sum, rows, by, w, weighFloatClassesAsm, addValueClassesPlain)
+}
+
+func weighClasses[R any, T int32 | float64](sum *Row, rows []R, by *Sorted, w Weighing,
+	asm func(*Row, *R, *uint16, *[3]uint16, int, *float64, *float64, *Row, *Row, bool), add func([][Tile]T, []R, *Sorted),
+) {
+	counts, weights := w.Counts[:by.classes], w.Weights[:by.classes]
+	if simd.Vectorized() && len(by.runs) > 0 {
+		*sum, _ = Row{}, rows[len(by.order)-1]
+		asm(sum, &rows[0], &by.order[0], &by.runs[0], len(by.runs), &counts[0], &weights[0], w.Whole, w.Fraction, simd.Wide())
 		return
 	}
-	*sum, _, _, _ = Row{}, w.Counts[by.classes-1], w.Weights[by.classes-1], rows[len(by.order)-1]
-	weighValueClassesAsm(sum, &rows[0], &by.order[0], &by.runs[0], len(by.runs),
-		&w.Counts[0], &w.Weights[0], w.Whole, w.Fraction, simd.Wide())
+	sums, centred := make([][Tile]T, by.classes), make([]Row, by.classes)
+	add(sums, rows, by)
+	centrePlain(centred, sums, counts, w.Whole, w.Fraction)
+	weighSquaresPlain(sum, centred, weights)
 }
 
 // AddPowers takes in so many samples from each of starts, which count src's bytes. For each tile, dst has a row with

@@ -66,20 +66,17 @@ func packRealsPlain[T float32 | float64](dst [][Tile]T, src simd.Table, origin, 
 	}
 }
 
-func addRealClassesPlain[T float32 | float64](sums []Row, rows [][Tile]T, by *Sorted, origin *Row) {
+func addValueClassesPlain[T float32 | float64](sums []Row, rows [][Tile]T, by *Sorted) {
+	addFloatClassesPlain(sums, rows, by, new(Row))
+}
+
+func addFloatClassesPlain[T float32 | float64](sums []Row, rows [][Tile]T, by *Sorted, origin *Row) {
 	for i, class := range by.all {
 		sum := &sums[class]
 		for t, v := range &rows[i] {
 			sum[t] += float64(v) - origin[t]
 		}
 	}
-}
-
-func weighClassesPlain[T int32 | float64](sum *Row, by *Sorted, w Weighing, add func(sums [][Tile]T)) {
-	sums, centred := make([][Tile]T, by.classes), make([]Row, by.classes)
-	add(sums)
-	centrePlain(centred, sums, w.Counts[:by.classes], w.Whole, w.Fraction)
-	weighSquaresPlain(sum, centred, w.Weights[:by.classes])
 }
 
 func centrePlain[T int32 | float64](dst []Row, sums [][Tile]T, counts []float64, whole, fraction *Row) {

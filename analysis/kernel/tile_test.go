@@ -114,7 +114,8 @@ func sumTwice(src simd.Table, n int, by *Sorted, origin *Row) (sums []Row, squar
 	for round := range 2 {
 		switch {
 		case src.Kind < simd.Float32:
-			Pack(packed, src, &codeSquares)
+			Pack(packed, src)
+			AddSquares(&codeSquares, packed)
 			AddClasses(codeSums, packed, by)
 		case src.Kind == simd.Float32 && round == 0:
 			PackFloats(floats, src, origin, &squares)
@@ -136,7 +137,7 @@ func sumTwice(src simd.Table, n int, by *Sorted, origin *Row) (sums []Row, squar
 func TestWeighingClassesMatchesItsTwin(t *testing.T) {
 	matchesTwin(t, "weighing", 1e-13, func(r *rand.Rand) []float64 {
 		const n = 300
-		few, classes, packed, sums := wholeRows(r, 2), make([]uint16, n), make([]Packed, n), make([]Row, 2)
+		few, classes, packed, sums := wholeRows(r, 2), make([]uint16, n), make([]Packed, n), make([]Row, 3)
 		w := Weighing{make([]float64, 256), make([]float64, 256), &few[0], &few[1]}
 		for i := range classes {
 			classes[i] = uint16(r.IntN(256))
@@ -145,9 +146,12 @@ func TestWeighingClassesMatchesItsTwin(t *testing.T) {
 		}
 		var by Sorted
 		by.Sort(classes)
-		Pack(packed, everyKind(r, n*Tile, Tile)[simd.Int16], new([Tile]int64))
+		Pack(packed, everyKind(r, n*Tile, Tile)[simd.Int16])
 		WeighClasses(&sums[0], packed, &by, w)
 		WeighValueClasses(&sums[1], wholeRows(r, n), &by, w)
+		floats := make([]Floats, n)
+		PackFloats(floats, everyKind(r, n*Tile, Tile)[simd.Float32], new(Row), new(Row))
+		WeighFloatClasses(&sums[2], floats, &by, w)
 		return flat(sums)
 	})
 }

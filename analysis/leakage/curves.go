@@ -58,10 +58,7 @@ func snrBytes(layout capture.Layout, labels []stats.Label, traces int) int {
 	return stats.SNRBytes(layout, labels, traces) + stats.MomentBytes + 8
 }
 
-func (s *snrSums) Add(b *capture.Batch) {
-	s.snr.Add(b)
-	s.moments.Add(b)
-}
+func (s *snrSums) Add(b *capture.Batch) { s.snr.AddWith(b, s.moments) }
 
 func (s *snrSums) Finite() bool { return s.moments.Finite() }
 

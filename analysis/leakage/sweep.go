@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture"
 )
@@ -35,10 +36,12 @@ type cost struct {
 // classCost is that of an analysis by class sums. Its window is also narrow enough for a batch to have traces that
 // repay sorting and, where the set has few, for them all to stay in cache.
 func classCost(set capture.Set, sums, result int) cost {
+	const classTraces = 2048
+	// Rows of a power of two would compete for the same few lines of cache.
 	if set.Shape().Float && set.Shape().Samples > 8192 {
-		return cost{sums, result, 4096, sums / 4}
+		return cost{sums, result, 4032, max(classTraces, sums/4)}
 	}
-	return cost{sums, result, 8192, sums / 4}
+	return cost{sums, result, 8128, max(classTraces, sums/4)}
 }
 
 // estimator sums the samples of batches, which may be lent.
@@ -86,6 +89,9 @@ func (s Sweep) windows(ctx context.Context, set capture.Set, c cost, use func(wi
 	width := min(samples, max(1, max(budget/4, budget-leastLent-samples*c.result)/c.sums))
 	if _, cheap := set.(capture.Cropper); cheap {
 		width = min(width, c.quickest)
+	}
+	if passes := (samples + width - 1) / max(1, width); width > kernel.Tile { // equal ones, in whole tiles
+		width = min(width, (samples+passes*kernel.Tile-1)/(passes*kernel.Tile)*kernel.Tile)
 	}
 	layout.Samples = width
 	loan := capture.Loan{
@@ -174,7 +180,7 @@ func (s Sweep) ttestWindows(ctx context.Context, set capture.Set, highest stats.
 	use func(first int, c *TCurves) error,
 ) error {
 	test := stats.NewTTest(withoutSamples(set), highest)
-	return s.windows(ctx, set, cost{ttestBytes(highest), resultBytes, 8192, 128}, func(w window) error {
+	return s.windows(ctx, set, cost{ttestBytes(highest), resultBytes, 1 << 16, 256}, func(w window) error {
 		test.Reset(w.Shape().Samples)
 		if err := w.feed(ctx, test, nil); err != nil {
 			return err

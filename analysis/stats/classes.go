@@ -10,10 +10,9 @@ import (
 )
 
 const (
-	// chunkCodes rows of a tile of codes are summed at once, and fill half of a 512 KiB cache.
-	chunkCodes = 2048
-	// chunkValues rows of float64 take twice that, but fewer would leave a class only one or two.
-	chunkValues = 1024
+	// The rows of a tile that are summed at once take chunkBytes, and so stay in the second-level cache.
+	// With many classes real samples get twice that, or a class would have only one or two.
+	chunkBytes = 256 << 10
 	// runTraces are sorted at once, and pass through a tile while its sums are in cache.
 	runTraces = 1 << 15
 	// mostHeld traces are held back.
@@ -86,7 +85,7 @@ func (s *classSums) reset(samples, expected int) {
 	s.Tiles = resized(s.Tiles, ceilDiv(samples, kernel.Tile))
 	for i := range s.Tiles {
 		t := &s.Tiles[i]
-		*t = tile{Codes: t.Codes[:0], Values: t.Values[:0], HeldCodes: t.HeldCodes[:0], HeldValues: t.HeldValues[:0]}
+		*t = tile{Codes: t.Codes[:0], Values: t.Values[:0], Held: t.Held.slice(0, 0)}
 	}
 	for p := range s.Held {
 		s.Held[p] = s.Held[p][:0]
@@ -108,7 +107,7 @@ func (s *classSums) fits(t *classTable) bool {
 	}
 	return !slices.ContainsFunc(t.Tiles, func(t tile) bool {
 		return len(t.Codes) != 0 && len(t.Codes) != rows || len(t.Values) != 0 && len(t.Values) != rows ||
-			len(t.HeldCodes)+len(t.HeldValues) != held
+			t.Held.len() != held
 	})
 }
 
@@ -149,28 +148,28 @@ func classBytes(float bool, rows, traces int) int {
 	return fixed + sample*holdTraces(rows) + cell*rows
 }
 
-func (s *classSums) add(b *capture.Batch) {
+func (s *classSums) add(b *capture.Batch) { s.addWith(b, nil) }
+
+// addWith is add that gives the traces to m as well, if it is not nil, while they are in cache.
+func (s *classSums) addWith(b *capture.Batch, m *Moments) {
 	mustMatch(s.layout, b.Layout)
 	for first := 0; first < b.Len(); first += runTraces {
 		run, held, limit := b.Slice(first, min(b.Len(), first+runTraces)), len(s.Held[0]), holdTraces(s.rows())
+		if m != nil {
+			m.begin(run, 0, 1)
+		}
 		s.classify(run)
-		// Once the table exists, a batch of half the limit is not worth holding.
-		if held+run.Len() > limit || run.Len() > limit/2 && s.Count > limit {
-			s.flush(run, held)
-			continue
-		}
-		room := limit
-		if s.Count <= s.expected {
-			room = min(limit, s.expected)
-		} else if s.Count <= limit {
-			room = min(limit, 2*s.Count)
-		}
-		if s.layout.Float {
-			reserve(s.Tiles, func(t *tile) *[]kernel.Row { return &t.HeldValues }, held+run.Len(), room)
+		// Where there is a table, or will be, a large batch is not worth holding, and nor is the last.
+		tabled := max(s.Count, s.expected) > limit
+		if held+run.Len() > limit || tabled && (run.Len() > limit/2 || s.Count == s.expected) ||
+			held > 0 && len(s.Tiles) > 0 && !s.Tiles[0].Held.takes(run.Table().Kind) {
+			s.flush(run, held, m)
 		} else {
-			reserve(s.Tiles, func(t *tile) *[]kernel.Packed { return &t.HeldCodes }, held+run.Len(), room)
+			s.hold(run, held, m)
 		}
-		parallel.For(len(s.Tiles), func(_, index int) { s.Tiles[index].hold(run, index, s.Count == run.Len()) })
+		if m != nil {
+			m.end(run.Len())
+		}
 	}
 }
 
@@ -180,33 +179,64 @@ func (s *classSums) classify(b *capture.Batch) {
 	for p, classes := range s.Held {
 		s.Held[p] = slices.Grow(classes, b.Len())[:held+b.Len()]
 	}
-	parallel.For(ceilDiv(b.Len(), labelTraces), func(worker, block int) {
-		w, first := &s.scratch[worker], block*labelTraces
-		if w.sizes == nil {
-			w.sizes = make([][kernel.NoClass + 1]int32, len(s.partitions))
-		}
+	parallel.For(ceilDiv(b.Len(), labelTraces), func(_, block int) {
+		first := block * labelTraces
 		for p, partition := range s.partitions {
-			classes, sizes := s.Held[p][held+first:held+min(b.Len(), first+labelTraces)], &w.sizes[p]
-			partition.fill(classes, b, first)
-			for _, class := range classes {
-				sizes[class]++
-			}
+			partition.fill(s.Held[p][held+first:held+min(b.Len(), first+labelTraces)], b, first)
 		}
 	})
 	s.Count += b.Len()
-	for worker := range s.scratch {
-		for p := range s.scratch[worker].sizes {
-			counted, sizes := &s.scratch[worker].sizes[p], s.sizes(p)
-			for class := range sizes {
-				sizes[class] += float64(counted[class])
-				counted[class] = 0
+}
+
+// hold keeps b's traces, which follow so many in Held.
+func (s *classSums) hold(b *capture.Batch, held int, m *Moments) {
+	for p, classes := range s.Held {
+		sizes := s.sizes(p)
+		for _, class := range classes[held:] {
+			if class != kernel.NoClass {
+				sizes[class]++
 			}
 		}
 	}
+	kind, needed, room := b.Table().Kind, held+b.Len(), holdTraces(s.rows())
+	if s.Count <= s.expected {
+		room = min(room, s.expected)
+	} else {
+		room = min(room, 2*s.Count)
+	}
+	switch kind {
+	case simd.Float64:
+		reserve(s.Tiles, func(t *tile) *[]kernel.Row { return &t.Held.Values }, needed, room)
+	case simd.Float32:
+		reserve(s.Tiles, func(t *tile) *[]kernel.Floats { return &t.Held.Floats }, needed, room)
+	default:
+		reserve(s.Tiles, func(t *tile) *[]kernel.Packed { return &t.Held.Codes }, needed, room)
+	}
+	parallel.For(len(s.Tiles), func(_, index int) {
+		t := &s.Tiles[index]
+		if s.Count == b.Len() {
+			t.chooseOrigin(b, index)
+		}
+		t.Held.resize(kind, needed)
+		t.pack(t.Held.slice(held, needed), b, 0, index, m)
+	})
 }
 
 // flush sums the traces that the tiles hold, which are the first of Held, and those of b, which are the rest.
-func (s *classSums) flush(b *capture.Batch, held int) {
+func (s *classSums) flush(b *capture.Batch, held int, m *Moments) {
+	kind := b.Table().Kind
+	size := chunkBytes / (kernel.Tile * max(2, kind.Size()))
+	if s.rows() > mostHeld/4 {
+		size = min(2*size, chunkBytes/(2*kernel.Tile))
+	}
+	s.sort(held, size, true)
+	for _, c := range s.chunks {
+		for p, from := range s.firstRow[:len(s.partitions)] {
+			if c.first >= held && !s.pairs(c, p-1) {
+				c.sorted[p].Count(s.Sizes[from:])
+			}
+		}
+	}
 	spill := false
 	for row, n := range s.Sizes {
 		spill = spill || !s.layout.Float && n-s.Spilled[row] > maxLoad
@@ -215,11 +245,6 @@ func (s *classSums) flush(b *capture.Batch, held int) {
 		copy(s.Spilled, s.Summed)
 	}
 	copy(s.Summed, s.Sizes)
-	kind, size := b.Table().Kind, chunkCodes
-	if kind == simd.Float64 {
-		size = chunkValues
-	}
-	s.sort(held, size, true)
 	s.makeTables(spill)
 	parallel.For(len(s.Tiles), func(worker, index int) {
 		t, w := &s.Tiles[index], &s.scratch[worker]
@@ -228,20 +253,19 @@ func (s *classSums) flush(b *capture.Batch, held int) {
 		}
 		t.prepare(s.layout.Float, s.rows(), spill)
 		for _, c := range s.chunks {
-			var rows tileRows
-			if c.first < held {
-				rows = t.held(c)
-			} else {
-				rows = w.rows.sized(kind, c.n, &t.Origin)
-				t.pack(rows, b, c.first-held, index)
+			rows := t.Held.slice(c.first, c.first+c.n)
+			if c.first >= held {
+				w.rows.resize(kind, c.n)
+				rows = w.rows
+				t.pack(rows, b, c.first-held, index, m)
 			}
 			for p, from := range s.firstRow[:len(s.partitions)] {
 				if !s.pairs(c, p-1) {
-					t.sums(from, s.rows()).add(rows, &c.sorted[p])
+					t.sums(from, s.rows()).add(rows, &c.sorted[p], &t.Origin)
 				}
 			}
 		}
-		t.HeldCodes, t.HeldValues = t.HeldCodes[:0], t.HeldValues[:0]
+		t.Held = t.Held.slice(0, 0)
 	})
 	for p := range s.Held {
 		s.Held[p] = s.Held[p][:0]

@@ -13,13 +13,11 @@ import (
 )
 
 const (
-	// A kernel call reads about this many traces side by side, few enough for the prefetcher to follow,
-	// and fetches what lies stripeAhead bytes further along each.
-	stripeTraces, stripeAhead = 16, 512
-	// Traces of up to shortTrace bytes lie together. They go in blocks of blockBytes, while the next is fetched.
-	shortTrace, blockBytes = 2048, 16 << 10
-	// The sums of this many tiles stay in cache.
-	stripeTiles = 64
+	// Traces go in blocks, while the next is fetched into cache. A block has blockTraces
+	// for each group or, if that is more, about blockBytes of the samples or mostBlock traces.
+	blockTraces, blockBytes, mostBlock = 16, 16 << 10, 256
+	// A worker takes up to stripeBytes of each trace, so that two blocks and their sums stay in cache.
+	stripeBytes = 5 << 10
 	// Traces of up to partTiles are shared among workers in mostParts parts, each of at least partTraces.
 	partTiles, mostParts, partTraces = 16, 8, 512
 	// Squared distances between codes are below 2^32, so float64 sums this many of them exactly.
@@ -106,18 +104,11 @@ func addMoments(b *capture.Batch, groups ...*Moments) {
 		parts = max(1, min(mostParts, b.Len()/partTraces))
 	}
 	for group, m := range groups {
-		mustMatch(m.layout, b.Layout)
-		if m.Load+b.Len() > exactSquares {
-			m.spill()
-		}
-		m.first, m.parts = m.first[:0], zeroed(m.parts, (parts-1)*len(m.Rows))
-		for i := 0; m.Count == 0 && i < b.Len() && len(m.first) < originTraces; i++ {
-			if groupOf(b.Flags[i], len(groups)) == group {
-				m.first = append(m.first, i)
-			}
-		}
+		m.begin(b, group, len(groups))
+		m.parts = zeroed(m.parts, (parts-1)*len(m.Rows))
 	}
-	stripes := min(max(1, tiles), max(ceilDiv(tiles, stripeTiles), ceilDiv(parallel.Workers(), parts)))
+	stripes := max(ceilDiv(b.Samples*b.Table().Kind.Size(), stripeBytes), ceilDiv(parallel.Workers(), parts))
+	stripes = max(1, min(tiles, stripes))
 	var sizes [mostParts][2]int
 	parallel.For(stripes*parts, func(_, job int) {
 		stripe, part := job%stripes, job/stripes
@@ -134,10 +125,27 @@ func addMoments(b *capture.Batch, groups ...*Moments) {
 			}
 		}
 		for _, n := range sizes {
-			m.Count, m.Load = m.Count+n[group], m.Load+n[group]
+			m.end(n[group])
 		}
 	}
 }
+
+// begin readies m for one of so many groups of a batch of up to exactSquares traces.
+func (m *Moments) begin(b *capture.Batch, group, groups int) {
+	mustMatch(m.layout, b.Layout)
+	if m.Load+b.Len() > exactSquares {
+		m.spill()
+	}
+	m.first = m.first[:0]
+	for i := 0; m.Count == 0 && i < b.Len() && len(m.first) < originTraces; i++ {
+		if groupOf(b.Flags[i], groups) == group {
+			m.first = append(m.first, i)
+		}
+	}
+}
+
+// end counts the traces that have been summed since begin.
+func (m *Moments) end(traces int) { m.Count, m.Load = m.Count+traces, m.Load+traces }
 
 // groupOf returns the place of a trace's estimator among one or two.
 func groupOf(flags capture.Flags, groups int) int { return int(flags/capture.Fixed) & (groups - 1) }
@@ -161,23 +169,18 @@ func addStripe(b *capture.Batch, all simd.Table, groups []*Moments, part, from, 
 		}
 	}
 	src, width := b.Table().From(0, from*kernel.Tile), min(b.Samples, to*kernel.Tile)-from*kernel.Tile
-	const longest = 256
-	block, ahead := stripeTraces*len(groups), stripeAhead
-	if src.Stride <= shortTrace {
-		block = min(longest, max(block, blockBytes/src.Stride))
-		ahead = block * src.Stride
-	}
-	var starts [2][longest]int
+	block := min(mostBlock, max(blockTraces*len(groups), blockBytes/max(1, width*src.Kind.Size())))
+	var starts [2][mostBlock]int
 	start := 0
 	for few := range slices.Chunk(b.Flags, block) {
 		var others, fixed uint
 		for _, flags := range few { // without a branch, which would be a coin toss
 			group := uint(groupOf(flags, len(groups)))
-			starts[0][others%longest], starts[1][fixed%longest] = start, start
+			starts[0][others%mostBlock], starts[1][fixed%mostBlock] = start, start
 			others, fixed, start = others+1-group, fixed+group, start+src.Stride
 		}
 		for group, n := range []uint{others, fixed}[:len(groups)] {
-			kernel.AddPowers(sums[group], src, starts[group][:n], width, groups[group].powers, ahead)
+			kernel.AddPowers(sums[group], src, starts[group][:n], width, groups[group].powers, block*src.Stride)
 			sizes[group] += int(n)
 		}
 	}
@@ -194,7 +197,7 @@ func origins(dst []float64, src simd.Table, rows []int) {
 		starts[i] = row * src.Stride
 	}
 	src.Read(sums[0][:len(dst)], rows[0])
-	kernel.AddPowers(sums[:], src, starts[1:len(rows)], len(dst), 2, stripeAhead)
+	kernel.AddPowers(sums[:], src, starts[1:len(rows)], len(dst), 2, kernel.Tile*src.Kind.Size())
 	floats.AddScaledTo(dst, sums[0][:len(dst)], 1/float64(len(rows)), sums[1][:len(dst)])
 	for j := 0; j < len(dst) && src.Kind < simd.Float32; j++ {
 		dst[j] = math.RoundToEven(dst[j])

@@ -54,6 +54,9 @@ func (s *SNR) Reset(samples, traces int) { s.sums.reset(samples, traces) }
 // Add takes in a batch, and keeps no reference to it.
 func (s *SNR) Add(b *capture.Batch) { s.sums.add(b) }
 
+// AddWith is Add for s and for the moments that Assess takes, in one pass over the batch.
+func (s *SNR) AddWith(b *capture.Batch, moments *Moments) { s.sums.addWith(b, moments) }
+
 // Traces returns the number of traces seen.
 func (s *SNR) Traces() int { return s.sums.Count }
 

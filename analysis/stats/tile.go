@@ -26,56 +26,61 @@ type tile struct {
 	ValueSquares kernel.Row
 	Origin       kernel.Row
 
-	// The traces held back. Their squares are already counted.
-	HeldCodes  []kernel.Packed
-	HeldValues []kernel.Row
+	// Held has the traces held back. Their squares are already counted.
+	Held tileRows
 }
 
-// tileRows is a tile's samples of some traces, and tileSums its sums of some classes.
-type (
-	tileRows struct {
-		codes  []kernel.Packed
-		values []kernel.Row
-		// floats take the place of values for a lent batch of float32. They are not yet distances from origin.
-		floats []kernel.Floats
-		origin *kernel.Row
-	}
-	tileSums struct {
-		codes  []kernel.CodeSums
-		values []kernel.Row
-	}
-)
+// tileRows is a tile's samples of some traces, in one of three forms.
+type tileRows struct {
+	Codes  []kernel.Packed
+	Floats []kernel.Floats // as they are
+	Values []kernel.Row    // as distances from the origin
+}
+
+// tileSums is a tile's sums of some classes.
+type tileSums struct {
+	codes  []kernel.CodeSums
+	values []kernel.Row
+}
 
 // scratch is one worker's memory.
 type scratch struct {
-	sizes [][kernel.NoClass + 1]int32 // by partition
 	rows  tileRows
 	codes []kernel.CodeSums
 	view  *view
 }
 
-// sized returns n rows for samples of some kind, in r's memory.
-func (r *tileRows) sized(kind simd.Kind, n int, origin *kernel.Row) tileRows {
-	switch kind {
-	case simd.Float64:
-		r.values = resized(r.values, n)
-		return tileRows{values: r.values}
-	case simd.Float32:
-		r.floats = resized(r.floats, n)
-		return tileRows{floats: r.floats, origin: origin}
-	}
-	r.codes = resized(r.codes, n)
-	return tileRows{codes: r.codes}
+func (r *tileRows) len() int { return len(r.Codes) + len(r.Floats) + len(r.Values) }
+
+func (r *tileRows) slice(from, to int) tileRows {
+	return tileRows{part(r.Codes, from, to), part(r.Floats, from, to), part(r.Values, from, to)}
 }
 
-func (s tileSums) add(rows tileRows, by *kernel.Sorted) {
-	switch {
-	case len(rows.codes) > 0:
-		kernel.AddClasses(s.codes, rows.codes, by)
-	case len(rows.floats) > 0:
-		kernel.AddFloatClasses(s.values, rows.floats, by, rows.origin)
+// resize makes r hold n rows for samples of some kind, and none for others. Those that fit its memory stay.
+func (r *tileRows) resize(kind simd.Kind, n int) {
+	switch *r = r.slice(0, 0); kind {
+	case simd.Float64:
+		r.Values = resized(r.Values, n)
+	case simd.Float32:
+		r.Floats = resized(r.Floats, n)
 	default:
-		kernel.AddValueClasses(s.values, rows.values, by)
+		r.Codes = resized(r.Codes, n)
+	}
+}
+
+// takes reports whether samples of some kind can join r's.
+func (r *tileRows) takes(kind simd.Kind) bool {
+	return (len(r.Floats) == 0 || kind == simd.Float32) && (len(r.Values) == 0 || kind == simd.Float64)
+}
+
+func (s tileSums) add(rows tileRows, by *kernel.Sorted, origin *kernel.Row) {
+	switch {
+	case len(rows.Codes) > 0:
+		kernel.AddClasses(s.codes, rows.Codes, by)
+	case len(rows.Floats) > 0:
+		kernel.AddFloatClasses(s.values, rows.Floats, by, origin)
+	default:
+		kernel.AddValueClasses(s.values, rows.Values, by)
 	}
 }
 
@@ -86,10 +91,6 @@ func (t *tile) sums(from, to int) tileSums {
 	return tileSums{part(t.Codes, from, to), part(t.Values, from, to)}
 }
 
-func (t *tile) held(c chunk) tileRows {
-	return tileRows{codes: part(t.HeldCodes, c.first, c.first+c.n), values: part(t.HeldValues, c.first, c.first+c.n)}
-}
-
 func (t *tile) chooseOrigin(b *capture.Batch, index int) {
 	if !b.Float {
 		return
@@ -98,30 +99,41 @@ func (t *tile) chooseOrigin(b *capture.Batch, index int) {
 	origins(t.Origin[:tileWidth(b.Samples, index)], b.Table().From(0, index*kernel.Tile), few[:min(len(few), b.Len())])
 }
 
-// pack fills rows from b's traces from first on, and counts their squares.
-func (t *tile) pack(rows tileRows, b *capture.Batch, first, index int) {
-	switch src := b.Table().From(first, index*kernel.Tile); {
-	case !b.Float:
-		kernel.Pack(rows.codes, src, &t.CodeSquares)
-	case len(rows.floats) > 0:
-		kernel.PackFloats(rows.floats, src, &t.Origin, &t.ValueSquares)
-	default:
-		kernel.PackValues(rows.values, src, &t.Origin, &t.ValueSquares)
+// packTraces are packed at once, just after their moments have brought them into cache.
+const packTraces = 48
+
+// pack fills rows from b's traces from first on, and counts their squares. It adds them to m too, if there is one.
+func (t *tile) pack(rows tileRows, b *capture.Batch, first, index int, m *Moments) {
+	src, width := b.Table().From(first, index*kernel.Tile), tileWidth(b.Samples, index)
+	defer kernel.AddSquares(&t.CodeSquares, rows.Codes)
+	if m == nil {
+		t.packRows(rows, src)
+		return
+	}
+	sums := m.tile(m.Rows, index)
+	if first == 0 && len(m.first) > 0 {
+		origins(sums[0][:width], src, m.first)
+	}
+	var starts [packTraces]int
+	for i := range starts {
+		starts[i] = i * src.Stride
+	}
+	for at := 0; at < rows.len(); at += packTraces {
+		few := rows.slice(at, at+packTraces)
+		kernel.AddPowers(sums, src.From(at, 0), starts[:few.len()], width, m.powers, packTraces*src.Stride)
+		t.packRows(few, src.From(at, 0))
 	}
 }
 
-// hold keeps b's traces, for which there is room. They may be the first of all.
-func (t *tile) hold(b *capture.Batch, index int, first bool) {
-	if first {
-		t.chooseOrigin(b, index)
+func (t *tile) packRows(rows tileRows, src simd.Table) {
+	switch src.Kind {
+	case simd.Float64:
+		kernel.PackValues(rows.Values, src, &t.Origin, &t.ValueSquares)
+	case simd.Float32:
+		kernel.PackFloats(rows.Floats, src, &t.Origin, &t.ValueSquares)
+	default:
+		kernel.Pack(rows.Codes, src)
 	}
-	added := chunk{first: len(t.HeldCodes) + len(t.HeldValues), n: b.Len()}
-	if b.Float {
-		t.HeldValues = t.HeldValues[:added.first+added.n]
-	} else {
-		t.HeldCodes = t.HeldCodes[:added.first+added.n]
-	}
-	t.pack(t.held(added), b, 0, index)
 }
 
 // prepare makes the sums that are about to be needed, and may empty the int32 ones into the float64 ones.
@@ -235,7 +247,7 @@ func (v *view) centred(sums tileSums, counts []float64, by *kernel.Sorted) []ker
 			clear(codes[copy(codes, sums.codes):])
 			v.scratch.codes, sums.codes = codes, codes
 		}
-		sums.add(v.tile.held(v.sums.chunks[0]), by)
+		sums.add(v.tile.Held, by, &v.tile.Origin)
 	}
 	switch {
 	case len(sums.values) == 0:
@@ -255,14 +267,17 @@ func (v *view) centred(sums tileSums, counts []float64, by *kernel.Sorted) []ker
 
 // weigh sets sum to the weighted sum of the squares of partition p's deviations. It may overwrite v.buffer.
 func (v *view) weigh(sum *kernel.Row, p int, weights []float64) {
-	s := v.sums
+	s, held := v.sums, &v.tile.Held
 	w := kernel.Weighing{Counts: s.sizes(p), Weights: weights, Whole: &v.whole, Fraction: &v.fraction}
 	switch {
 	case !s.allHeld():
 		kernel.WeighSquares(sum, v.deviations(p), weights)
-	case s.layout.Float:
-		kernel.WeighValueClasses(sum, v.tile.HeldValues, &s.chunks[0].sorted[p], w)
+	case len(held.Values) > 0:
+		kernel.WeighValueClasses(sum, held.Values, &s.chunks[0].sorted[p], w)
+	case len(held.Floats) > 0:
+		w.Whole = &v.tile.Origin // in place of zeros
+		kernel.WeighFloatClasses(sum, held.Floats, &s.chunks[0].sorted[p], w)
 	default:
-		kernel.WeighClasses(sum, v.tile.HeldCodes, &s.chunks[0].sorted[p], w)
+		kernel.WeighClasses(sum, held.Codes, &s.chunks[0].sorted[p], w)
 	}
 }

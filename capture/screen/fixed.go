@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/leakloop/leakloop/capture"
@@ -50,37 +49,48 @@ func FixedInputs(ctx context.Context, set capture.Set) ([]Input, error) {
 		runs, run = 1, set.Len()
 	}
 	labels, b := capture.Crop(set, 0, 0), new(capture.Batch)
-	counts, flagged := map[string]*Input{}, 0
+	var inputs []byte // each trace's text and key
+	var flags []capture.Flags
 	for r := range runs {
 		if err := cmp.Or(ctx.Err(), labels.Read(r*set.Len()/runs, run, b)); err != nil {
 			return nil, err
 		}
-		for i, flags := range b.Flags {
-			text := texts(b).Row(i)
-			both := slices.Clone(text)
-			if layout.HasKey {
-				both = append(both, b.Key.Row(i)...)
-			}
-			in := counts[string(both)]
-			if in == nil {
-				in = &Input{Text: both[:len(text)], Key: both[len(text):]}
-				counts[string(both)] = in
-			}
-			if in.Seen++; flags&capture.Fixed != 0 {
-				in.Flagged, flagged = in.Flagged+1, flagged+1
+		text := texts(b)
+		inputs, flags = slices.Grow(inputs, (runs-r)*run*(text.Width+b.Key.Width)), append(flags, b.Flags...)
+		for i := range run {
+			if inputs = append(inputs, text.Row(i)...); layout.HasKey {
+				inputs = append(inputs, b.Key.Row(i)...)
 			}
 		}
 	}
-	all := slices.SortedFunc(maps.Values(counts), func(a, b *Input) int { return b.Seen - a.Seen })
-	var fixed []Input
-	for _, in := range all {
+	return standingOut(inputs, texts(b).Width, flags), nil
+}
+
+// standingOut is FixedInputs for the inputs and flags of some traces. An input starts with textBytes of its text.
+func standingOut(inputs []byte, textBytes int, flags []capture.Flags) (fixed []Input) {
+	type count struct{ first, seen, flagged int32 }
+	names, width, flagged := string(inputs), len(inputs)/len(flags), int32(0)
+	places, all := make(map[string]int32, len(flags)), make([]count, 0, len(flags))
+	for i, f := range flags {
+		at, known := places[names[i*width:][:width]]
+		if !known {
+			at, all = int32(len(all)), append(all, count{first: int32(i)})
+			places[names[i*width:][:width]] = at
+		}
+		if all[at].seen++; f&capture.Fixed != 0 {
+			all[at].flagged, flagged = all[at].flagged+1, flagged+1
+		}
+	}
+	slices.SortFunc(all, func(a, b count) int { return int(b.seen - a.seen) })
+	for _, c := range all {
 		// A smaller set shows it only by filling a group.
-		fills := in.Flagged == in.Seen && in.Seen == flagged || in.Flagged == 0 && in.Seen == runs*run-flagged
-		if len(all) > 2 && (in.Seen >= fixedRatio*all[len(all)/2].Seen || fills && in.Seen > 1) {
-			fixed = append(fixed, *in)
+		fills := c.flagged == c.seen && c.seen == flagged || c.flagged == 0 && c.seen == int32(len(flags))-flagged
+		if len(all) > 2 && (c.seen >= fixedRatio*all[len(all)/2].seen || fills && c.seen > 1) {
+			both := slices.Clone(inputs[int(c.first)*width:][:width])
+			fixed = append(fixed, Input{both[:textBytes], both[textBytes:], int(c.seen), int(c.flagged)})
 		}
 	}
-	return fixed, nil
+	return fixed
 }
 
 // Random returns set without the traces of its FixedInputs.

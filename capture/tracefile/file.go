@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/capture/screen"
 	"github.com/leakloop/leakloop/internal/errs"
 	"github.com/leakloop/leakloop/internal/simd"
 )
@@ -33,6 +34,8 @@ type File struct {
 	// Groups and Channels are those on offer, if the format has any; Group and Channel are the ones taken.
 	Groups, Channels []string
 	Group, Channel   string
+	// Fixed are the inputs that many traces share, as found by Screen or Presume.
+	Fixed []screen.Input
 
 	path     string
 	traces   *array

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -13,8 +14,14 @@ import (
 	"github.com/leakloop/leakloop/internal/simd"
 )
 
-// Mapping a page costs about as much as copying it, unless it is part of a huge one, which costs nothing.
-const page, hugePage = 4096, 2 << 20
+const (
+	// Mapping a page costs about as much as copying it, unless it is part of a huge one, which costs nothing.
+	page, hugePage = 4096, 2 << 20
+	// Touching a page maps those around it too, which wastes little beside a longRun of bytes.
+	longRun = 48 << 10
+	// populateRead is Linux's MADV_POPULATE_READ.
+	populateRead = 22
+)
 
 // place is where the first rows of a window lie in a plain file. It has no rows if they lie in none.
 type place struct {
@@ -22,6 +29,9 @@ type place struct {
 	offset              int64
 	rows, width, stride int // the last two in bytes
 }
+
+// dense reports whether p's rows fill a third of the pages from the first to the last.
+func (p place) dense() bool { return p.stride-p.width <= max(page, 2*p.width) }
 
 // errNotMapped comes from a file system that cannot map files, or a limit on address space.
 var errNotMapped = errors.New("cannot be mapped")
@@ -40,6 +50,10 @@ func (p place) mapped(use func(data []byte) error) (err error) {
 		return errNotMapped
 	}
 	defer unix.Munmap(data) //nolint:errcheck // It fails only for memory that is not mapped.
+	if p.dense() && runtime.GOOS == "linux" {
+		// It is only advice, but a disk is then read in order, and the kernels cannot fetch ahead from pages not yet mapped.
+		_ = unix.Madvise(data[(p.offset-start)&^int64(os.Getpagesize()-1):end-start], populateRead)
+	}
 	faulted := parallel.Faults(data, func() { err = use(data[p.offset-start : end-start : end-start]) })
 	// The rest of a file's last page reads as zeros, without a fault.
 	info, failure := file.Stat()
@@ -53,15 +67,15 @@ func (p place) mapped(use func(data []byte) error) (err error) {
 }
 
 // view passes use as many of w's first rows as fit in so many bytes, and at least one, and returns how many.
-// It maps them if they fill most of the pages that they lie on, and else has read fetch them.
+// It maps them if they lie close or are long, and else has read fetch them.
 func (a *array) view(w window, bytes int, read func(window) ([]byte, error), use func(window, simd.Table) error,
 ) (int, error) {
 	p, err := a.place(w)
 	if err != nil {
 		return 0, err
 	}
-	if p.rows > 0 && p.stride-p.width <= max(page, p.width) && (p.offset|int64(p.stride))%int64(a.size) == 0 {
-		p.rows = max(1, min(p.rows, bytes/p.stride))
+	if p.rows > 0 && (p.dense() || p.width >= longRun) && (p.offset|int64(p.stride))%int64(a.size) == 0 {
+		p.rows = max(1, min(p.rows, bytes/min(p.stride, p.width+2*hugePage)))
 		err := p.mapped(func(data []byte) error {
 			return use(window{w.row, p.rows, w.col, w.cols}, simd.Table{Stride: p.stride, Bytes: data})
 		})

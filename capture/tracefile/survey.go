@@ -82,7 +82,7 @@ func (f *File) leaveOut(ctx context.Context, marks *screen.Marks) error {
 	if err != nil {
 		return err
 	}
-	if len(fixed) == 1 {
+	if f.Fixed = fixed; len(fixed) == 1 {
 		if err := f.regroup(fixed[0]); err != nil {
 			return err
 		}
@@ -290,7 +290,9 @@ func (s *survey) probe(w window, table simd.Table) error {
 	}
 	below := uint64(math.MaxUint64) / uint64(1+(a.rows-1)/maxPrints)
 	var flat []int
-	var prints []uint64
+	piece := borrowPiece()
+	defer returnPiece(piece)
+	prints, kept := slices.Grow(viewAs[uint64](piece[:])[:0], w.rows)[:w.rows], 0
 	var whole []byte
 	width, stuck, before := w.cols*a.size, false, uint64(0)
 	for i := 0; i < w.rows && w.cols >= fewestSamples; i++ {
@@ -308,9 +310,10 @@ func (s *survey) probe(w window, table simd.Table) error {
 			}
 		}
 		sum := maphash.Bytes(s.seed, row)
-		if stuck, before = stuck || sum == before, sum; sum <= below {
-			prints = append(prints, sum)
-		}
+		// Without a branch on the sum, the next rows are fetched meanwhile.
+		_, above := bits.Sub64(below, sum, 0)
+		stuck, before, prints[kept] = stuck || sum == before, sum, sum
+		kept += 1 - int(above)
 	}
 	s.lock.Lock()
 	defer s.lock.Unlock()
@@ -322,7 +325,7 @@ func (s *survey) probe(w window, table simd.Table) error {
 			s.unlabelled.Add(row)
 		}
 	}
-	s.probes, s.suspect = append(s.probes, prints...), s.suspect || stuck
+	s.probes, s.suspect = append(s.probes, prints[:kept]...), s.suspect || stuck
 	return nil
 }
 

@@ -220,7 +220,7 @@ func (a *analysis) open(ctx context.Context, c *console, path string) (*tracefil
 	a.set = file
 	a.query.Bytes = a.positions(c, file.Shape())
 	a.query.LastRound = a.round == "last" || a.round == "" && file.Shape().Function().Decrypts()
-	if !a.bothGroups {
+	if !a.bothGroups && len(file.Fixed) > 0 {
 		a.set, err = screen.Random(ctx, file)
 	}
 	if err == nil && a.set.Len() < file.Len() {

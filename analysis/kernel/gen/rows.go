@@ -17,7 +17,9 @@ func rowKernels() {
 	kernel("packFloats", "dst *[64]float32, "+table+centred, func(w width) { w.packReals(float32s, float32s) })
 	kernel("addValueClasses", "sums, rows *[64]float64, "+sorted, addValueClasses)
 	kernel("addFloatClasses", "sums *[64]float64, rows *[64]float32, "+sorted+", origin *[64]float64", addFloatClasses)
-	kernel("weighValueClasses", "sum, rows *[64]float64, "+sorted+", "+weighing, weighValueClasses)
+	kernel("weighValueClasses", "sum, rows *[64]float64, "+sorted+", "+weighing, func(w width) { w.weighReals(float64s) })
+	kernel("weighFloatClasses", "sum *[64]float64, rows *[64]float32, "+sorted+", "+weighing,
+		func(w width) { w.weighReals(float32s) })
 	kernel("centre", "dst *[64]float64, sums *[64]int32, "+rest, func(w width) { centre(w, int32s) })
 	kernel("centreValues", "dst, sums *[64]float64, "+rest, func(w width) { centre(w, float64s) })
 	kernel("weighSquares", "sum, src *[64]float64, weights *float64, rows int", weighSquares)
@@ -108,9 +110,9 @@ func addFloatClasses(w width) {
 	})
 }
 
-func weighValueClasses(w width) {
+func (w width) weighReals(e element) {
 	start, done := w.weigher()
-	w.eachRealRun(float64s, func(totals []vector, run Mem, offset int) {
+	w.eachRealRun(e, func(totals []vector, run Mem, offset int) {
 		weigh := start(run)
 		for i, total := range totals {
 			weigh(total, offset+i*int(w))
