@@ -21,6 +21,8 @@ type Findings struct {
 	Ciphertexts int
 	// Problems each name a file or folder and what is wrong with it.
 	Problems []string
+	// Checked, if set, is called after each segment that Verify checks.
+	Checked func()
 }
 
 func (f *Findings) problem(format string, args ...any) {
@@ -41,6 +43,9 @@ func (f *Findings) Verify(ctx context.Context, dir string) error {
 		f.missing(dir, next, n)
 		next = n + 1
 		shape, err := f.verify(ctx, path, true)
+		if f.Checked != nil {
+			f.Checked()
+		}
 		switch {
 		case err != nil:
 			return err

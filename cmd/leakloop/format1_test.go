@@ -55,14 +55,14 @@ func TestFormatOneOpensVerifiesAndReports(t *testing.T) {
 // The harness has changed, so the sources no longer build to the image that the paused campaign measured.
 func TestPausedFormatOneIsRefusedWithItsDataWhole(t *testing.T) {
 	dir := filepath.Join(formatOneState(t), "campaigns", formatOnePaused)
-	before, err := verify.Folder(t.Context(), dir)
+	before, err := verify.Folder(t.Context(), dir, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if _, stderr := onSet(t, 2, "run", "--out", dir); !strings.Contains(stderr, "use a new folder") {
 		t.Error(stderr)
 	}
-	if after, err := verify.Folder(t.Context(), dir); err != nil || !after.Intact || after.Traces != before.Traces || after.Traces < 60 {
+	if after, err := verify.Folder(t.Context(), dir, nil); err != nil || !after.Intact || after.Traces != before.Traces || after.Traces < 60 {
 		t.Errorf("%+v, then %+v, %v", before, after, err)
 	}
 }

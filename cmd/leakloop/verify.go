@@ -15,7 +15,11 @@ func verifyCommand(c *console) *cobra.Command {
 		Short: "Check every checksum, ciphertext and count in a campaign's folder, and name what is damaged",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			r, err := verify.Folder(cmd.Context(), args[0])
+			var r *verify.Report
+			err := c.showShare("verifying", func(progress func(share float64)) (err error) {
+				r, err = verify.Folder(cmd.Context(), args[0], progress)
+				return err
+			})
 			if err != nil {
 				return err
 			}
@@ -23,7 +27,8 @@ func verifyCommand(c *console) *cobra.Command {
 				for _, problem := range r.Problems {
 					fmt.Fprintln(w, problem)
 				}
-				fmt.Fprintf(w, "Checked %d traces in %d segments, %d ciphertexts, %d firmware images and %d other files.\n",
+				fmt.Fprintf(w,
+					"Checked %d traces in %d segments, %d ciphertexts, %d firmware images and %d other files.\n",
 					r.Traces, r.Segments, r.Ciphertexts, r.Images, r.Files)
 				if r.Dropped > 0 {
 					fmt.Fprintf(w, "%d more traces were not kept, on purpose.\n", r.Dropped)

@@ -49,7 +49,7 @@ func finish(t *testing.T, job daemon.Job) *result.Summary {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if report, err := verify.Folder(t.Context(), job.Dir); err != nil || !report.Intact {
+	if report, err := verify.Folder(t.Context(), job.Dir, nil); err != nil || !report.Intact {
 		t.Fatalf("verify: %+v, %v", report, err)
 	}
 	for _, c := range s.Cycles {

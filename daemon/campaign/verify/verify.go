@@ -2,6 +2,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,9 @@ type checker struct {
 	images, files, dropped int
 	// counted has the traces that each folder of segments holds, or held before they were dropped.
 	counted map[string]int
+	// captures are the folders of segments, and sets the other SETs. segments counts those of all captures.
+	captures, sets []string
+	segments       int
 }
 
 func (c *checker) problem(format string, args ...any) {
@@ -44,8 +48,8 @@ func (c *checker) problem(format string, args ...any) {
 }
 
 // Folder checks every segment under dir: a campaign's folder, any part of one, or a SET that we wrote.
-// Damage goes into the report; the error is for a folder that cannot be checked at all.
-func Folder(ctx context.Context, dir string) (*Report, error) {
+// Damage goes into the report; the error is for a folder that cannot be checked at all. Progress may be nil.
+func Folder(ctx context.Context, dir string, progress func(share float64)) (*Report, error) {
 	dir = filepath.Clean(dir)
 	if _, err := os.ReadDir(dir); err != nil {
 		return nil, errs.BadInput(fmt.Errorf("want a campaign's folder: %w", err))
@@ -63,7 +67,8 @@ func Folder(ctx context.Context, dir string) (*Report, error) {
 	case err != nil:
 		c.problem("%v", err)
 	}
-	if err := c.walk(ctx, dir, 0); err != nil {
+	c.walk(dir, 0)
+	if err := c.checkSets(ctx, progress); err != nil {
 		return nil, err
 	}
 	if summary != nil {
@@ -75,9 +80,13 @@ func Folder(ctx context.Context, dir string) (*Report, error) {
 			c.checkCaptures(filepath.Join(dir, "verdict"), summary.Verdict.Tally)
 		}
 	} else if c.Segments+len(c.counted)+len(c.Problems) == 0 {
-		return nil, errs.BadInput(fmt.Errorf("%s has nothing with a checksum: give a campaign's folder, or a SET that leakloop wrote", dir))
+		return nil, errs.BadInputf(
+			"%s has nothing with a checksum: give a campaign's folder, or a SET that leakloop wrote", dir)
 	}
-	return &Report{len(c.Problems) == 0, c.Segments, c.Traces, c.Ciphertexts, c.images, c.files, c.dropped, append([]string{}, c.Problems...)}, nil
+	return &Report{
+		Intact: len(c.Problems) == 0, Segments: c.Segments, Traces: c.Traces, Ciphertexts: c.Ciphertexts,
+		Images: c.images, Files: c.files, Dropped: c.dropped, Problems: append([]string{}, c.Problems...),
+	}, nil
 }
 
 // blames reports whether some problem names dir or what is in it.
@@ -93,41 +102,51 @@ func exists(path string) bool {
 // maxDepth is well beyond the deepest segments of a campaign, and ends a loop of links.
 const maxDepth = 6
 
-func (c *checker) walk(ctx context.Context, dir string, depth int) error {
-	switch tally, err := tracefile.Dropped(dir); {
-	case err != nil:
-		c.problem("%v", err)
-		return nil
-	case tally != nil:
-		c.counted[dir], c.dropped = tally.Stored, c.dropped+tally.Stored
-		return nil
+// walk finds the traces under dir.
+func (c *checker) walk(dir string, depth int) {
+	dropped, err := tracefile.Dropped(dir)
+	numbers, errNumbers := tracefile.SegmentNumbers(dir)
+	_, errManifest := tracefile.ReadManifest(dir)
+	switch {
+	case dropped != nil:
+		c.counted[dir], c.dropped = dropped.Stored, c.dropped+dropped.Stored
+	case err != nil || errNumbers != nil:
+		c.problem("%v", cmp.Or(err, errNumbers))
+	case len(numbers) > 0:
+		c.captures, c.segments = append(c.captures, dir), c.segments+len(numbers)
+	case !errors.Is(errManifest, fs.ErrNotExist):
+		c.sets = append(c.sets, dir)
+	case depth < maxDepth:
+		entries, _ := os.ReadDir(dir) // it was read just now
+		for _, e := range entries {
+			// Traces may be linked from another disk. Hidden folders are half-written, and an upload is not ours.
+			inner := filepath.Join(dir, e.Name())
+			info, err := os.Stat(inner)
+			if err == nil && info.IsDir() && !strings.HasPrefix(e.Name(), ".") && e.Name() != "upload" {
+				c.walk(inner, depth+1)
+			}
+		}
 	}
-	numbers, err := tracefile.SegmentNumbers(dir)
-	if err != nil {
-		c.problem("%v", err)
-		return nil
+}
+
+// checkSets checks all the traces that walk has found.
+func (c *checker) checkSets(ctx context.Context, progress func(share float64)) error {
+	if progress != nil {
+		c.Checked = func() { progress(min(1, float64(c.Segments)/float64(c.segments))) }
 	}
-	if len(numbers) > 0 {
+	for _, dir := range c.captures {
 		before, known := c.Traces, len(c.Problems)
-		err := c.Verify(ctx, dir)
+		if err := c.Verify(ctx, dir); err != nil {
+			return err
+		}
 		// Only the index shows that the last segment of an unfinished capture is lost.
 		if _, lost := tracefile.IndexSegments(dir); lost != nil && len(c.Problems) == known {
 			c.problem("%v", lost)
 		}
 		c.counted[dir] = c.Traces - before
-		return err
 	}
-	if _, err := tracefile.ReadManifest(dir); !errors.Is(err, fs.ErrNotExist) {
-		return c.VerifySet(ctx, dir)
-	}
-	entries, _ := os.ReadDir(dir) // it was read just now
-	for _, e := range entries {
-		// Traces may have been moved to another disk and linked. Hidden folders are half-written, and an upload is not ours.
-		inner := filepath.Join(dir, e.Name())
-		if info, err := os.Stat(inner); err != nil || !info.IsDir() || depth == maxDepth || strings.HasPrefix(e.Name(), ".") || e.Name() == "upload" {
-			continue
-		}
-		if err := c.walk(ctx, inner, depth+1); err != nil {
+	for _, dir := range c.sets {
+		if err := c.VerifySet(ctx, dir); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -53,14 +54,19 @@ func TestAnIntactCampaignAndItsParts(t *testing.T) {
 		t.Fatal(err)
 	}
 	for part, traces := range map[string]int{"": 18, "cycles/000/": 12, "cycles/000/segments": 6, "cycles/000/segments/000001": 2} {
-		if r, err := Folder(t.Context(), dir+"/"+part); err != nil || !r.Intact || r.Traces != traces || r.Ciphertexts != traces {
+		if r, err := Folder(t.Context(), dir+"/"+part, nil); err != nil || !r.Intact || r.Traces != traces || r.Ciphertexts != traces {
 			t.Errorf("%q: %+v, %v", part, r, err)
 		}
+	}
+	var shares []float64
+	_, err := Folder(t.Context(), dir, func(share float64) { shares = append(shares, share) })
+	if err != nil || len(shares) != 9 || !slices.IsSorted(shares) || shares[0] > 0.2 || shares[8] != 1 {
+		t.Errorf("progress went %v: %v", shares, err)
 	}
 	if err := store.Drop(dir + "/cycles/000/segments"); err != nil {
 		t.Fatal(err)
 	}
-	if r, err := Folder(t.Context(), dir); err != nil || !r.Intact || r.Traces != 12 || r.Dropped != 6 || r.Images != 1 {
+	if r, err := Folder(t.Context(), dir, nil); err != nil || !r.Intact || r.Traces != 12 || r.Dropped != 6 || r.Images != 1 {
 		t.Errorf("after keep: %+v, %v", r, err)
 	}
 }
@@ -92,7 +98,7 @@ func TestDamageIsNamed(t *testing.T) {
 		if err := c.damage(filepath.Join(dir, c.path)); err != nil {
 			t.Fatal(err)
 		}
-		if r, err := Folder(t.Context(), dir); err != nil || r.Intact || len(r.Problems) != 1 || !strings.Contains(r.Problems[0], c.cause) {
+		if r, err := Folder(t.Context(), dir, nil); err != nil || r.Intact || len(r.Problems) != 1 || !strings.Contains(r.Problems[0], c.cause) {
 			t.Errorf("want %q, got %+v, %v", c.cause, r, err)
 		}
 	}
@@ -104,7 +110,7 @@ func TestWhatCannotBeCheckedIsNotCalledIntact(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, dir := range []string{t.TempDir(), filepath.Join(t.TempDir(), "absent"), string(newer), newer.ImagePath(0)} {
-		if r, err := Folder(t.Context(), dir); !errors.Is(err, errs.ErrInput) {
+		if r, err := Folder(t.Context(), dir, nil); !errors.Is(err, errs.ErrInput) {
 			t.Errorf("%s: %+v, %v", dir, r, err)
 		}
 	}
