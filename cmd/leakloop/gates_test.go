@@ -53,9 +53,11 @@ func editedAES(t *testing.T, replacements ...string) string {
 }
 
 func TestAScrubbedImageFailsTheGateThatItsSourcesFail(t *testing.T) {
-	_, scrubbed := campaignEnds(t, 0, "firmware=aes-masked defence=scrub cycles=2 traces=40 locate=ttest ttest_traces=800 verdict.traces=0")
+	t.Parallel()
+	_, scrubbed := campaignEnds(t, 0, "firmware=aes-masked defence=scrub cycles=2 traces=20 locate=ttest ttest_traces=800 verdict.traces=0")
 	check := func(t *testing.T, image string) {
-		s, _ := campaignEnds(t, 3, "traces=300 profiling_traces=600 ttest_traces=0 require.min_traces_to_disclosure=1000 firmware="+image)
+		s, _ := campaignEnds(t, 3, "traces=20 ttest_traces=0 verdict.traces=300 verdict.profiling_traces=600 "+
+			"require.min_traces_to_disclosure=1000 firmware="+image)
 		if v := s.Verdict; v.Outcome != result.Broken || v.Best.Attacked > 300 {
 			t.Errorf("%s, %+v", v.Outcome, v.Best)
 		}
@@ -68,6 +70,7 @@ func TestAScrubbedImageFailsTheGateThatItsSourcesFail(t *testing.T) {
 }
 
 func TestDelaysDoNotPassForAClearTTestAndTheHeaderSaysSo(t *testing.T) {
+	t.Parallel()
 	table := filepath.Join(testenv.Root(t), "examples", "table-aes")
 	_, delayed := campaignEnds(t, 0, "defence=delay cycles=2 pool=16 traces=200 ttest_traces=0 firmware="+table)
 	header, err := os.ReadFile(filepath.Join(delayed.HardenedDir(), "cipher.h"))
@@ -90,7 +93,8 @@ func TestDelaysDoNotPassForAClearTTestAndTheHeaderSaysSo(t *testing.T) {
 }
 
 func TestALeakBesideTheCiphertextIsNotExcused(t *testing.T) {
-	s, _ := campaignEnds(t, 3, "window=call traces=40 ttest_traces=0 verdict.ttest_traces=1000 require.tvla_clean=true firmware="+
+	t.Parallel()
+	s, _ := campaignEnds(t, 3, "window=call traces=20 ttest_traces=0 verdict.ttest_traces=1000 require.tvla_clean=true firmware="+
 		testenv.Shared(t, "cases/firmware/unmasked-fault-check"))
 	if !slices.Contains(s.Verdict.FirstOrder, result.ByTTest) {
 		t.Errorf("first-order evidence: %v", s.Verdict.FirstOrder)
@@ -98,6 +102,7 @@ func TestALeakBesideTheCiphertextIsNotExcused(t *testing.T) {
 }
 
 func TestFirmwareThatIsSometimesWrongFailsTheCampaign(t *testing.T) {
+	t.Parallel()
 	wrongAt := func(call string) string {
 		return editedAES(t, "void cipher_encrypt(", "static void sound(",
 			"#include <leakloop.h>", "#include <leakloop.h>\nstatic void sound(uint8_t block[16]);\n"+
@@ -114,6 +119,7 @@ func TestFirmwareThatIsSometimesWrongFailsTheCampaign(t *testing.T) {
 }
 
 func TestManyRejectedTracesStandInTheVerdict(t *testing.T) {
+	t.Parallel()
 	s, _ := campaignEnds(t, 0, "ttest_traces=0 bench.sim.faults.missed_trigger=0.02")
 	if !strings.Contains(strings.Join(s.Verdict.Caveats, " "), "were rejected") {
 		t.Errorf("%+v, but %q", s.Verdict.Tally, s.Verdict.Caveats)
@@ -137,13 +143,18 @@ func pauseAt(t *testing.T, dir, file, sets string) {
 }
 
 func TestDamageInAPausedVerdictIsCapturedAgain(t *testing.T) {
+	t.Parallel()
+	paused := filepath.Join(t.TempDir(), "out")
+	pauseAt(t, paused, "verdict/chosen/profiling",
+		"defence=delay cycles=2 pool=1 profiling_traces=300 ttest_traces=0 require.min_gain=5")
 	for name, damage := range map[string]func([]byte) []byte{
 		"zeroed":    func(data []byte) []byte { clear(data[len(data)/8:]); return data },
 		"truncated": func(data []byte) []byte { return data[:len(data)/2] },
 	} {
 		dir := filepath.Join(t.TempDir(), "out")
-		const sets = "defence=delay cycles=2 pool=1 profiling_traces=300 ttest_traces=0 require.min_gain=5"
-		pauseAt(t, dir, "verdict/chosen/profiling", sets)
+		if err := os.CopyFS(dir, os.DirFS(paused)); err != nil {
+			t.Fatal(err)
+		}
 		path := filepath.Join(dir, "verdict/chosen/segments/000000/traces.npy")
 		data, err := os.ReadFile(path)
 		if err != nil || os.WriteFile(path, damage(data), 0o600) != nil {
@@ -160,6 +171,7 @@ func TestDamageInAPausedVerdictIsCapturedAgain(t *testing.T) {
 }
 
 func TestTheFewestTracesThatAreLegalRun(t *testing.T) {
+	t.Parallel()
 	s, _ := campaignEnds(t, 0, "traces=20 attackers=cpa,template")
 	if s.Verdict.Outcome == result.Withstood {
 		t.Errorf("%q", s.Verdict.Statement)
@@ -167,6 +179,7 @@ func TestTheFewestTracesThatAreLegalRun(t *testing.T) {
 }
 
 func TestAFolderInUseIsNotEvenRead(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	lock := flock.New(filepath.Join(dir, ".lock"))
 	if err := lock.Lock(); err != nil {
@@ -182,6 +195,7 @@ func TestAFolderInUseIsNotEvenRead(t *testing.T) {
 }
 
 func TestACampaignThatWillNotFitTheMemoryIsRefused(t *testing.T) {
+	t.Parallel()
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
@@ -195,6 +209,7 @@ func TestACampaignThatWillNotFitTheMemoryIsRefused(t *testing.T) {
 }
 
 func TestCompareTellsAnEditFromARegression(t *testing.T) {
+	t.Parallel()
 	const sets = "traces=300 ttest_traces=0 verdict.traces=0 firmware="
 	_, before := campaignEnds(t, 0, sets+editedAES(t))
 	_, moved := campaignEnds(t, 0, sets+editedAES(t, "#include <leakloop.h>", "#include <leakloop.h>\n\n\n")+" seed=2")

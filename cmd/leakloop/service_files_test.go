@@ -70,7 +70,7 @@ func TestServiceBuildsAnUploadAsALocalRunDoes(t *testing.T) {
 func TestServiceGivesTracesThatNumPyOpens(t *testing.T) {
 	const key = "c0ffee00112233445566778899aabbcc"
 	s := newService(t)
-	id := s.start("cycles=1", "key="+key)
+	id := s.start("cycles=1", "traces=60", "key="+key)
 	s.finish(id)
 	base, stored := "/api/v1/campaigns/"+id, filepath.Join(s.folder(id).CycleDir(0), "segments", "000000")
 	if got := s.get(base + "/files"); got != `{"hardened":false,"traces":[["attack","profiling"]]}`+"\n" {

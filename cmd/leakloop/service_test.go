@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 }
 
 // cheapCampaign takes well under a second a cycle.
-const cheapCampaign = `campaign: {cycles: 2, traces: 60, profiling_traces: 60, ttest_traces: 0, pool: 2, defence: delay,
+const cheapCampaign = `campaign: {cycles: 2, traces: 20, profiling_traces: 60, ttest_traces: 0, pool: 2, defence: delay,
   locate: [snr], attackers: [cpa], seed: 1, verdict: {traces: 0}}`
 
 // service is a daemon in a process of its own.

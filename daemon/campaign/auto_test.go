@@ -33,14 +33,16 @@ func checkLadder(t *testing.T, sets, want string) {
 }
 
 func TestAutoClimbsAsFarAsTheBudgetAllows(t *testing.T) {
-	checkLadder(t, "cycles=3 traces=60", "none delay mask")
-	checkLadder(t, "cycles=4 max_overhead=1.25", "none delay")
-	checkLadder(t, "bench.sim.data_power=false traces=60", "none")
+	t.Parallel()
+	checkLadder(t, "cycles=3 traces=20 profiling_traces=60", "none delay mask")
+	checkLadder(t, "cycles=4 traces=20 profiling_traces=150 max_overhead=1.25", "none delay")
+	checkLadder(t, "bench.sim.data_power=false traces=20 profiling_traces=60", "none")
 	checkLadder(t, "cycles=3 max_overhead=3 verdict.traces=60 firmware="+filepath.Join(testenv.Root(t), "examples", "table-aes"), "none delay")
 }
 
 func TestAutoHidesMarkedLoopsAndScrubsMaskedCode(t *testing.T) {
 	testenv.Slow(t)
+	t.Parallel()
 	checkLadder(t, "cycles=4 traces=60 max_overhead=3", "none delay decoy shuffle")
 	checkLadder(t, "firmware=aes-masked locate=ttest ttest_traces=600", "none scrub")
 }
@@ -48,6 +50,7 @@ func TestAutoHidesMarkedLoopsAndScrubsMaskedCode(t *testing.T) {
 // Under seed 1 the cycle's count on two shares is twice this target, but 100 fresh traces cannot confirm that.
 func TestAVerdictThatFallsShortLetsTheSharesClimbOn(t *testing.T) {
 	testenv.Slow(t)
+	t.Parallel()
 	s := finish(t, newJob(t, "defence=mask cycles=3 traces=600 profiling_traces=2000 target_traces=30 verdict.traces=100"))
 	if len(s.Cycles) != 3 || s.Cycles[1].Confirmation == nil || s.Cycles[1].Confirmation.Outcome == result.Withstood || s.Verdict.Shares != 3 {
 		t.Errorf("%d cycles, the second with %+v and then %+v; the verdict is on %d shares",

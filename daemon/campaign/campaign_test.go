@@ -96,8 +96,9 @@ func editedAES(t *testing.T, dir string, replacements ...string) string {
 }
 
 func TestOneSeedGivesOneCampaign(t *testing.T) {
+	t.Parallel()
 	const sets = "cycles=3 locate=all ttest_traces=100"
-	first, second, other := newJob(t, sets), newJob(t, sets), newJob(t, "seed=2")
+	first, second, other := newJob(t, sets), newJob(t, sets), newJob(t, "seed=2 traces=20 profiling_traces=150")
 	a, b, c := finish(t, first), finish(t, second), finish(t, other)
 	if len(a.Cycles) != 3 || !reflect.DeepEqual(a.Cycles, b.Cycles) {
 		t.Fatalf("the same seed gave other results:\n%+v\n%+v", a.Cycles, b.Cycles)
@@ -126,6 +127,7 @@ func TestOneSeedGivesOneCampaign(t *testing.T) {
 }
 
 func TestWithoutDataInThePowerNothingIsReflashedOrPassed(t *testing.T) {
+	t.Parallel()
 	job := newJob(t, "bench.sim.data_power=off traces=600 locate=all ttest_traces=600 verdict.traces=40 verdict.profiling_traces=100 "+
 		"verdict.ttest_traces=100 require.tvla_clean=yes require.min_traces_to_disclosure=10")
 	s := finish(t, job)
@@ -138,6 +140,7 @@ func TestWithoutDataInThePowerNothingIsReflashedOrPassed(t *testing.T) {
 }
 
 func TestInterruptedCampaignOpensInNumPyAndResumes(t *testing.T) {
+	t.Parallel()
 	const traces = 6000
 	job := newJob(t, fmt.Sprintf("cycles=1 traces=%d profiling_traces=100 bench.sim.faults.missed_trigger=0.001", traces))
 	interrupt(t, job, 1)
@@ -179,7 +182,8 @@ print(len(traces))`, job.Dir)
 }
 
 func TestClippingStartsAgainOnAWiderRange(t *testing.T) {
-	job := newJob(t, "cycles=1")
+	t.Parallel()
+	job := newJob(t, "cycles=1 traces=40")
 	s := finish(t, job)
 	picked, folder := s.Setup.RangeVolts, result.Folder(job.Dir)
 	// As if the pilot had been quiet, and the campaign had paused just after it.
@@ -195,8 +199,9 @@ func TestClippingStartsAgainOnAWiderRange(t *testing.T) {
 }
 
 func TestKeepDropsOnlyWhatItShould(t *testing.T) {
+	t.Parallel()
 	for keep, want := range map[string]int{"best": 2, "statistics": 0} {
-		job := newJob(t, "cycles=3 ttest_traces=40 keep="+keep)
+		job := newJob(t, "cycles=3 pool=2 traces=20 profiling_traces=150 ttest_traces=40 keep="+keep)
 		finish(t, job)
 		if kept, _ := filepath.Glob(filepath.Join(job.Dir, "cycles/*/*/000000")); len(kept) != 4*want {
 			t.Errorf("keep: %s left %v", keep, kept)
@@ -205,6 +210,7 @@ func TestKeepDropsOnlyWhatItShould(t *testing.T) {
 }
 
 func TestWhatCannotFinishIsRefusedBeforeFlashing(t *testing.T) {
+	t.Parallel()
 	for sets, want := range map[string]string{
 		"traces=1e9 cycles=1000":               "campaign.keep",
 		"cycles=30 bench.flash.erase_budget=9": "delivery: ram",
@@ -221,8 +227,9 @@ func TestWhatCannotFinishIsRefusedBeforeFlashing(t *testing.T) {
 }
 
 func TestOldFiguresAreNotGivenForNewSources(t *testing.T) {
+	t.Parallel()
 	source := editedAES(t, t.TempDir())
-	job := newJob(t, "cycles=1 firmware="+source)
+	job := newJob(t, "cycles=1 traces=20 firmware="+source)
 	finish(t, job)
 	finish(t, job)
 	editedAES(t, source, "leakloop_trigger_high();", `__asm__("nop"); leakloop_trigger_high();`)
@@ -232,6 +239,7 @@ func TestOldFiguresAreNotGivenForNewSources(t *testing.T) {
 }
 
 func TestRebuildingInRAMWearsNothing(t *testing.T) {
+	t.Parallel()
 	job := newJob(t, "delivery=ram rebuild_every=10 traces=30 profiling_traces=100")
 	s := finish(t, job)
 	if live := job.Display.Live(); len(s.Cycles) != 2 || live.Counters.Flashes != 1+1+3+10+1 || live.Chip.Erases != 0 {
@@ -240,7 +248,8 @@ func TestRebuildingInRAMWearsNothing(t *testing.T) {
 }
 
 func TestFinishedImageGetsAVerdictInOneCycle(t *testing.T) {
-	built := newJob(t, "cycles=1")
+	t.Parallel()
+	built := newJob(t, "cycles=1 traces=20")
 	finish(t, built)
 	s := finish(t, newJob(t, "firmware="+result.Folder(built.Dir).ImagePath(0)+
 		" verdict.traces=100 verdict.profiling_traces=400 require.min_traces_to_disclosure=1000 require.max_flash_bytes=100000"))
@@ -250,6 +259,7 @@ func TestFinishedImageGetsAVerdictInOneCycle(t *testing.T) {
 }
 
 func TestStopEndsAtAPlateau(t *testing.T) {
+	t.Parallel()
 	// A pool of one moves the leak and hides nothing.
 	s := finish(t, newJob(t, "cycles=9 pool=1 stop.plateau=1 stop.gain=100"))
 	if last := s.Cycles[len(s.Cycles)-1]; len(s.Cycles) > 4 || last.Kept || !strings.Contains(s.Cause, "nothing was better") {
@@ -258,13 +268,16 @@ func TestStopEndsAtAPlateau(t *testing.T) {
 }
 
 func TestRandomSitesCostTheSame(t *testing.T) {
-	placed, random := finish(t, newJob(t, "pool=32")).Cycles[1], finish(t, newJob(t, "pool=32 defence=random")).Cycles[1]
+	t.Parallel()
+	const sets = "pool=32 traces=20 profiling_traces=150"
+	placed, random := finish(t, newJob(t, sets)).Cycles[1], finish(t, newJob(t, sets+" defence=random")).Cycles[1]
 	if ratio := (random.Overhead - 1) / (placed.Overhead - 1); ratio < 0.6 || ratio > 1.5 || reflect.DeepEqual(placed.Sites, random.Sites) {
 		t.Errorf("overhead %g at %v, and %g at %v", placed.Overhead, placed.Sites, random.Overhead, random.Sites)
 	}
 }
 
 func TestALongTTestResumesWhereItStoppedBesideTheAnalysis(t *testing.T) {
+	t.Parallel()
 	const traces = 30_000
 	job := newJob(t, fmt.Sprintf("cycles=1 traces=40 keep=statistics ttest_traces=%d", traces))
 	interrupt(t, job, traces/3)
@@ -290,6 +303,7 @@ func TestALongTTestResumesWhereItStoppedBesideTheAnalysis(t *testing.T) {
 }
 
 func TestOtherPrimitivesGoThroughTheLoop(t *testing.T) {
+	t.Parallel()
 	for _, sets := range []string{"primitive=aes-256", "primitive=aes-192 direction=decrypt"} {
 		s := finish(t, newJob(t, "cycles=1 window=call traces=200 profiling_traces=100 "+sets))
 		if c := s.Cycles[0]; !c.Best.Recovered() || c.Attacks[0].Disclosure.WholeKey == nil || len(c.Leaks) == 0 {

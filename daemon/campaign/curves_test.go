@@ -8,7 +8,8 @@ import (
 )
 
 func TestCurvesAreThoseOfTheTTestOnRecord(t *testing.T) {
-	job := newJob(t, "firmware=aes-masked defence=scrub cycles=1 traces=40 ttest_traces=200 seed=2")
+	t.Parallel()
+	job := newJob(t, "firmware=aes-masked defence=scrub cycles=1 traces=20 ttest_traces=200 seed=2")
 	test := finish(t, job).Cycles[0].TTest
 	detail, err := result.Folder(job.Dir).ReadDetail(0)
 	if err != nil {

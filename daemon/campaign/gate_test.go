@@ -1,6 +1,7 @@
 package campaign_test
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/daemon/config"
 	"github.com/leakloop/leakloop/daemon/result"
 	"github.com/leakloop/leakloop/daemon/verdict"
 	"github.com/leakloop/leakloop/firmware/mask"
@@ -62,19 +64,36 @@ static __attribute__((noinline)) uint32_t own_random(void)
 	return dir
 }
 
+// confirmer runs the cycles of a campaign once, and returns a function that gives them a verdict under further settings.
+func confirmer(t *testing.T, sets string) func(more string) (*result.Summary, result.Folder) {
+	cycles := newJob(t, sets)
+	paused := *finish(t, cycles)
+	paused.State = result.Paused
+	return func(more string) (*result.Summary, result.Folder) {
+		job := newJob(t, sets+more)
+		folder, settings := result.Folder(job.Dir), must(config.Marshal(job.Settings, job.Dir))(t)
+		err := errors.Join(os.CopyFS(job.Dir, os.DirFS(cycles.Dir)),
+			os.WriteFile(folder.SettingsPath(), settings, 0o600), folder.WriteSummary(&paused))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return finish(t, job), folder
+	}
+}
+
 // checkGate measures a weak build with ample traces, and then gates its sources and its image
 // with counts drawn at random. None of those may pass a threshold that the ample attack beats.
 func checkGate(t *testing.T, weak weakFirmware, ample, draws int) {
-	const common = "keep=statistics verdict.fixed_inputs=1 "
-	sets := weak.sets(t)
-	reference := newJob(t, fmt.Sprintf("%s%s verdict.traces=%d verdict.profiling_traces=%[3]d verdict.ttest_traces=0", common, sets, ample))
-	v := finish(t, reference).Verdict
+	sets := "keep=statistics verdict.fixed_inputs=1 " + weak.sets(t)
+	sources := confirmer(t, sets)
+	reference, folder := sources(fmt.Sprintf(" verdict.traces=%d verdict.profiling_traces=%[1]d verdict.ttest_traces=0", ample))
+	v := reference.Verdict
 	if !v.Best.Recovered() {
 		t.Fatalf("ample traces did not break it: %q", v.Statement)
 	}
 	// Counts scatter from one capture to the next, and are whole numbers.
 	threshold := *v.Best.Traces + max(1, *v.Best.Traces/4)
-	image := " cycles=1 defence=none ttest_traces=0 firmware=" + result.Folder(reference.Dir).ImagePath(v.Cycle)
+	image := confirmer(t, sets+" cycles=1 defence=none ttest_traces=0 firmware="+folder.ImagePath(v.Cycle))
 	random := capture.Seed(1).Derive(weak.name, 0).Rand()
 	count := func(least int) int {
 		return int(float64(least) * math.Pow(float64(ample)/float64(least), random.Float64()))
@@ -83,7 +102,11 @@ func checkGate(t *testing.T, weak weakFirmware, ample, draws int) {
 		// Every other draw has just enough profiling traces to pass, where it matters most.
 		counts := fmt.Sprintf(" verdict.traces=%d verdict.profiling_traces=%d verdict.ttest_traces=%d",
 			count(20), max(count(40), draw/2%2*verdict.LeastProfiling), count(20))
-		s := finish(t, newJob(t, fmt.Sprintf("%s%s%s%s require.min_traces_to_disclosure=%d", common, sets, []string{image, ""}[draw%2], counts, threshold)))
+		confirm := image
+		if draw%2 == 1 {
+			confirm = sources
+		}
+		s, _ := confirm(fmt.Sprintf("%s require.min_traces_to_disclosure=%d", counts, threshold))
 		t.Logf("threshold %d,%s: %s %v, %s", threshold, counts, s.Verdict.Outcome, s.Verdict.Reasons, s.Requirements[0].Measured)
 		if !s.Missed() || s.Verdict.Outcome == result.Withstood {
 			t.Errorf("passed, though %s needs %d: %q", v.Best.Attacker, *v.Best.Traces, s.Verdict.Statement)
@@ -91,11 +114,18 @@ func checkGate(t *testing.T, weak weakFirmware, ample, draws int) {
 	}
 }
 
-func TestMeasuringLessNeverPassesAGate(t *testing.T) { checkGate(t, weakFirmwares()[0], 2000, 3) }
+func TestMeasuringLessNeverPassesAGate(t *testing.T) {
+	t.Parallel()
+	checkGate(t, weakFirmwares()[0], 2000, 3)
+}
 
 func TestMeasuringLessNeverPassesAGateOnAnyWeakFirmware(t *testing.T) {
 	testenv.Slow(t)
+	t.Parallel()
 	for _, weak := range weakFirmwares() {
-		t.Run(weak.name, func(t *testing.T) { checkGate(t, weak, 6000, 8) })
+		t.Run(weak.name, func(t *testing.T) {
+			t.Parallel()
+			checkGate(t, weak, 6000, 8)
+		})
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 // The Leiden sets hold no key, so the replay must find it too.
 func TestReplayShowsARealRecordingsSNRInTheMetrics(t *testing.T) {
+	t.Parallel()
 	for set, want := range map[string]struct{ lowest, highest float64 }{
 		"stm32f3-tinyaes-350/pooled": {2.96, 5.1}, "stm32f3-leiden/premade": {2.54, 7.32},
 	} {

@@ -73,6 +73,7 @@ func cyclesAt(cycles int, bench *capture.Bench) time.Duration {
 }
 
 func TestSitesLandOnTheKeysLeaksAndNotOnThePlaintexts(t *testing.T) {
+	t.Parallel()
 	source := editedAES(t, t.TempDir(),
 		"void cipher_encrypt(", `static volatile uint8_t echo;
 static __attribute__((noipa)) void plaintext_only(const uint8_t *block) { for (int i = 0; i < 16; i++) echo = block[i]; echo = 0; }
