@@ -122,6 +122,6 @@ func stageRates(b *testing.B) map[string]float64 {
 		"statistics": rate(func(int) {
 			snr.Add(batch)
 			cpa.Add(batch)
-		}, func() { cpa.Scores() }),
+		}, func() { cpa.Peaks() }),
 	}
 }
