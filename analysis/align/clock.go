@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/cmplx"
 	"slices"
+	"sync"
 
 	"gonum.org/v1/gonum/dsp/fourier"
 
@@ -52,6 +53,7 @@ type Clock struct {
 	// the phase after a mark at which output sample 0 lies, both in cycles.
 	mark, origin float64
 	shape        *shape
+	resamplers   sync.Pool
 }
 
 // NewClock finds the clock in the first ClockPilot traces of a set, within 4% of the rate that its layout states.
@@ -171,11 +173,12 @@ func (c *Clock) apply(in, out *capture.Batch) {
 	if in.Samples != c.in.Samples {
 		panic("align: a clock resamples only traces as long as its pilot's")
 	}
-	resamplers := make([]*resampler, parallel.Workers())
-	parallel.For(in.Len(), func(worker, i int) {
-		if resamplers[worker] == nil {
-			resamplers[worker] = newResampler(c)
+	parallel.For(in.Len(), func(_, i int) {
+		r, ok := c.resamplers.Get().(*resampler)
+		if !ok {
+			r = newResampler(c)
 		}
-		resamplers[worker].resample(in, out, i)
+		r.resample(in, out, i)
+		c.resamplers.Put(r)
 	})
 }

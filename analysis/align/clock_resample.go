@@ -2,9 +2,14 @@ package align
 
 import (
 	"math"
+	"slices"
 
+	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/internal/simd"
 )
+
+//go:generate go run -C ../kernel/gen . -out ../../align/clock_amd64.s -stubs ../../align/clock_amd64.go -pkg align
 
 // pad is the zero on either side of a trace that interpolation may read.
 const pad = 1
@@ -14,7 +19,7 @@ type resampler struct {
 	*Clock
 	path  path
 	trace tracked
-	rest  []float32 // what the shape does not explain, padded
+	zeros []float32
 	row   []float32
 	sums  []float64
 }
@@ -22,19 +27,22 @@ type resampler struct {
 func newResampler(c *Clock) *resampler {
 	return &resampler{
 		Clock: c, trace: tracked{samples: make([]float32, c.in.Samples)},
-		rest: make([]float32, c.in.Samples+2*pad), row: make([]float32, c.out.Samples+SamplesPerCycle),
+		zeros: make([]float32, c.in.Samples), row: make([]float32, c.out.Samples+SamplesPerCycle),
 	}
 }
 
 func (r *resampler) resample(in, out *capture.Batch, i int) {
 	t := &r.trace
-	capture.Row(in, i, t.samples)
+	if in.Float {
+		capture.Row(in, i, t.samples)
+	} else {
+		kernel.CentreCodes(t.samples, in.Trace(i), r.zeros)
+	}
 	r.tracker.follow(t.samples, &r.path)
 	t.marks = r.path.crossings(r.mark, len(t.samples), t.marks)
 	r.shape.correct(t)
-	r.shape.measure(t)
-	r.shape.subtract(t, r.rest[pad:])
-	r.average(r.rest[pad:][:len(t.samples)])
+	r.shape.fit(t)
+	r.average(t.rest[pad:][:len(t.samples)])
 	row := r.interpolate(t)
 	if out.Float {
 		for k, v := range row {
@@ -42,10 +50,12 @@ func (r *resampler) resample(in, out *capture.Batch, i int) {
 		}
 		return
 	}
-	codes := out.Trace(i)[:len(row)]
-	for k, v := range row {
-		// The offset makes truncation round to nearest.
-		codes[k] = int16(max(math.MinInt16, min(math.MaxInt16, int32(v+(1<<16+0.5))-1<<16)))
+	codes, n := out.Trace(i), simd.Part(len(row), 8)
+	if n > 0 {
+		roundAsm(codes[:n], row, simd.Wide())
+	}
+	for k := n; k < len(row); k++ {
+		codes[k] = int16(max(math.MinInt16, min(math.MaxInt16, math.RoundToEven(float64(row[k])))))
 	}
 }
 
@@ -76,34 +86,37 @@ func (r *resampler) interpolate(t *tracked) []float32 {
 	}
 	slot := int(r.origin * SamplesPerCycle)
 	offset := r.origin - float64(slot)/SamplesPerCycle
-	var terms [SamplesPerCycle]shapeTerms
-	for k := range terms {
-		terms[k] = r.shape.terms[int((offset+float64(k)/SamplesPerCycle)*shapeEntries+0.5)]
+	var phases [SamplesPerCycle]float64
+	var terms [3][SamplesPerCycle]float32
+	for k := range phases {
+		phases[k] = offset + float64(k)/SamplesPerCycle
+		entry := r.shape[int(phases[k]*shapeEntries+0.5)].terms
+		terms[0][k], terms[1][k], terms[2][k] = entry.base, entry.before, entry.after
 	}
-	// Positions in the padded rest, with 32 bits of fraction. Outside it they count as 0.
-	const one = 1 << 32
-	row, rest, marks, stretches := r.row, r.rest, t.marks[first:], t.stretches[first:]
-	for c := 0; len(row) >= SamplesPerCycle; c, row = c+1, row[SamplesPerCycle:] {
-		var before, after float32
-		x, step := int64(-one), int64(0)
-		if c+1 < len(marks) { // else the clock is slow, and the window has ended
-			length := marks[c+1] - marks[c]
-			before, after = stretches[c].level, stretches[c+1].level
-			x, step = int64((marks[c]+offset*length+pad)*one), int64(length*(one/SamplesPerCycle))
+	marks, stretches := t.marks[first:], t.stretches[first:]
+	cycles := min(len(r.row)/SamplesPerCycle, len(marks)-1) // fewer if the clock is slow, and the window ends
+	inside, _ := slices.BinarySearch(marks[1:cycles+1], float64(len(t.samples)-1))
+	for c := 0; c < len(r.row)/SamplesPerCycle; c++ {
+		row := r.row[c*SamplesPerCycle:][:SamplesPerCycle]
+		if simd.Vectorized() && c < inside && marks[c] >= 0 {
+			interpolateAsm(&row[0], &t.rest[pad], &marks[c], &stretches[c].from, &phases, &terms, inside-c, false)
+			c = inside - 1
+			continue
 		}
-		row[0] = terms[0].at(before, after) + between(rest, x)
-		row[1] = terms[1].at(before, after) + between(rest, x+step)
-		row[2] = terms[2].at(before, after) + between(rest, x+2*step)
-		row[3] = terms[3].at(before, after) + between(rest, x+3*step)
+		copy(row, terms[0][:])
+		for k := 0; c < cycles && k < len(row); k++ {
+			row[k] += terms[1][k]*stretches[c].level + terms[2][k]*stretches[c+1].level +
+				between(t.rest, position(first+c, phases[k])+pad)
+		}
 	}
 	return r.row[slot:][:r.out.Samples]
 }
 
-// between interpolates at a position with 32 bits of fraction.
-func between(values []float32, x int64) float32 {
-	n := uint64(x) >> 32
-	if n+1 >= uint64(len(values)) {
+// between interpolates at a position, and gives 0 outside the values.
+func between(values []float32, x float64) float32 {
+	n := int(x)
+	if x < 0 || n+1 >= len(values) {
 		return 0
 	}
-	return values[n] + (values[n+1]-values[n])*(float32(int32(uint32(x)>>8))*(1.0/(1<<24)))
+	return values[n] + (values[n+1]-values[n])*float32(x-float64(n))
 }

@@ -6,6 +6,8 @@ import (
 
 	"gonum.org/v1/gonum/mat"
 	"gonum.org/v1/gonum/stat"
+
+	"github.com/leakloop/leakloop/internal/simd"
 )
 
 // A CPU cycle's current rises faster than the scope samples, and is twenty times the
@@ -36,16 +38,16 @@ const (
 	shapeEntries = shapeBins * shapeFine
 )
 
-// entry indexes a shape's tables. They are twice as long as a phase gets, so that the mask can replace a bounds check.
+// entry indexes a shape, which is twice as long as a phase gets, so that the mask can replace a bounds check.
 func (p phase) entry() uint32 { return uint32(p>>phaseBits) % (2 * shapeEntries) }
 
-// shape describes the stretch between two marks.
-// The tables are by phase from the first, and end with one for the second.
-type shape struct {
-	terms  [2 * shapeEntries]shapeTerms
-	slopes [2 * shapeEntries]shapeTerms // of terms, for each entry
-	// A sample's level is (sample - mean) * scale, with the same spread at any phase.
-	level [2 * shapeEntries]struct{ mean, scale float32 }
+// shape describes the stretch between two marks. It is a table by phase from the first, and ends with the second.
+// The assembly knows the layout of an entry, and of a stretch.
+type shape [2 * shapeEntries]struct {
+	terms  shapeTerms
+	mean   float32 // a sample's level is (sample - mean) * scale, with the same spread at any phase
+	slopes shapeTerms
+	scale  float32
 }
 
 // tracked is a trace with the position of every mark: one phase of the clock, in each
@@ -54,6 +56,7 @@ type tracked struct {
 	samples   []float32
 	marks     []float64
 	stretches []stretch // from each mark, as last measured
+	rest      []float32 // what the shape does not explain, between pads
 	errors    []reading // of the marks, in samples, for every hopCycles of them
 }
 
@@ -80,7 +83,7 @@ func (s *shape) measure(t *tracked) {
 		}
 		past := float32(mark - float64(n))
 		before, after := phase(max(0, cycle-int32(past*step))), phase(min(cycle, int32((1-past)*step)))
-		a, b := &s.level[before.entry()], &s.level[after.entry()]
+		a, b := &s[before.entry()], &s[after.entry()]
 		level := (1-past)*(samples[n]-a.mean)*a.scale + past*(samples[n+1]-b.mean)*b.scale
 		out[c] = stretch{int32(n + 1), after + half, phase(int32(step)), level}
 	}
@@ -96,48 +99,47 @@ func (t *tracked) visit(use func(sample, mark, bin int)) {
 	}
 }
 
-// subtract sets rest to what the shape does not explain of a measured trace.
-func (s *shape) subtract(t *tracked, rest []float32) {
-	samples, here := t.samples, t.stretches[0]
-	rest = rest[:len(samples)]
-	for _, next := range t.stretches[1:] {
-		for n, at := int(here.from), here.first; n < int(next.from); n, at = n+1, at+here.step {
-			rest[n] = samples[n] - s.terms[at.entry()].at(here.level, next.level)
-		}
-		here = next
+// fit measures a trace, and sets its rest and its errors.
+func (s *shape) fit(t *tracked) {
+	s.measure(t)
+	t.errors, t.rest = t.errors[:0], slices.Grow(t.rest[:0], len(t.samples)+2*pad)[:len(t.samples)+2*pad]
+	for first := 0; first < len(t.marks)-1; first += hopCycles {
+		moment, weight := s.misfit(t.rest[pad:], t.samples, t.stretches[first:min(len(t.marks), first+hopCycles+1)])
+		t.errors = append(t.errors, reading{float64(moment / (weight + math.SmallestNonzeroFloat32)), float64(weight)})
 	}
 }
 
-// misfit returns how far the marks of some stretches lie from where the shape fits best, in samples.
-func (s *shape) misfit(samples []float32, stretches []stretch) reading {
-	var moment, weight float32
-	for c := 1; c < len(stretches); c++ {
-		here, next := &stretches[c-1], &stretches[c]
-		if here.from == 0 || int(next.from) >= len(samples) {
-			continue // a level is unknown
+// misfit sets the rest over some stretches. Their marks lie moment/weight samples from where the shape fits best.
+func (s *shape) misfit(rest, samples []float32, stretches []stretch) (moment, weight float32) {
+	// The assembly goes up to three samples too far, into the rest of the stretch that comes next.
+	last := len(stretches) - 1
+	if simd.Vectorized() && stretches[0].from > 0 && int(stretches[last].from)+4 < len(samples) {
+		var sums [2][4]float32
+		misfitAsm(&rest[0], &samples[0], &s[0].terms.base, &stretches[0].from, &sums, last, false)
+		for i := range sums[0] {
+			moment, weight = moment+sums[0][i], weight+sums[1][i]
 		}
-		var products, squares float32
-		at, step, before, after := here.first, here.step, here.level, next.level
-		for _, v := range samples[here.from:next.from] {
-			slope := s.slopes[at.entry()].at(before, after)
-			products += slope * (v - s.terms[at.entry()].at(before, after))
-			squares += slope * slope
-			at += step
-		}
-		entries := float32(int32(step)) / (1 << phaseBits)
-		moment, weight = moment+products*entries, weight+squares*entries*entries
+		return moment, weight
 	}
-	return reading{float64(moment / (weight + math.SmallestNonzeroFloat32)), float64(weight)}
+	for c, next := range stretches[1:] {
+		here := stretches[c]
+		entries := float32(int32(here.step)) / (1 << phaseBits)
+		if here.from == 0 || int(next.from) >= len(samples) {
+			entries = 0 // a level is unknown
+		}
+		for n, at := here.from, here.first; n < next.from; n, at = n+1, at+here.step {
+			rest[n] = samples[n] - s[at.entry()].terms.at(here.level, next.level)
+			slope := s[at.entry()].slopes.at(here.level, next.level) * entries
+			moment, weight = moment+slope*rest[n], weight+slope*slope
+		}
+	}
+	return moment, weight
 }
 
 // correct moves the marks to where the shape fits best. The clock's line alone leaves
 // them up to a tenth of a sample off, because loops in the code bend its phase.
 func (s *shape) correct(t *tracked) {
-	s.measure(t)
-	t.errors = t.errors[:0]
-	for first := 0; first < len(t.marks)-1; first += hopCycles {
-		t.errors = append(t.errors, s.misfit(t.samples, t.stretches[first:min(len(t.marks), first+hopCycles+1)]))
-	}
+	s.fit(t)
 	shift := func(hop int) float64 {
 		if samples := smoothed(t.errors, float64(hop)-0.5, smoothHops/2); math.Abs(samples) <= 0.5 {
 			return samples
@@ -234,7 +236,7 @@ func learnShape(pilot []tracked) *shape {
 		}
 	}
 	for i := range shapeEntries + 1 {
-		s.level[i].mean, s.level[i].scale = refine(&means, i, means[0], means[shapeBins-1]),
+		s[i].mean, s[i].scale = refine(&means, i, means[0], means[shapeBins-1]),
 			refine(&scales, i, scales[0], scales[shapeBins-1])
 	}
 
@@ -266,13 +268,13 @@ func learnShape(pilot []tracked) *shape {
 	// Past a mark, the level that was after is before.
 	const last = shapeBins - 1
 	for i := range shapeEntries + 1 {
-		s.terms[i] = shapeTerms{refine(&base, i, base[0], base[last]), refine(&before, i, 0, after[last]),
+		s[i].terms = shapeTerms{refine(&base, i, base[0], base[last]), refine(&before, i, 0, after[last]),
 			refine(&after, i, before[0], 0)}
 	}
 	const reach = 2 * shapeFine
 	for i := reach; i <= shapeEntries-reach; i++ {
-		a, b := s.terms[i-reach], s.terms[i+reach]
-		s.slopes[i] = shapeTerms{(b.base - a.base) / (2 * reach), (b.before - a.before) / (2 * reach),
+		a, b := s[i-reach].terms, s[i+reach].terms
+		s[i].slopes = shapeTerms{(b.base - a.base) / (2 * reach), (b.before - a.before) / (2 * reach),
 			(b.after - a.after) / (2 * reach)}
 	}
 	return s

@@ -9,6 +9,7 @@ import (
 	"github.com/leakloop/leakloop/analysis/align"
 	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/internal/simd/simdtest"
 )
 
 const nominal = 125.0 / 32
@@ -123,5 +124,33 @@ func resample(t *testing.T, clock *align.Clock, in, out *capture.Batch) {
 	t.Helper()
 	if err := clock.View(in).Read(0, in.Len(), out); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestClockGivesTheSameAtEveryWidthOfVector(t *testing.T) {
+	for _, rate := range []float64{3.3, nominal, 9.3} {
+		raw := pulses(12, 2003, nil, func(trace int, at float64) float64 { return unsteady(trace, at*nominal/rate) })
+		raw.SamplesPerCycle = rate
+		clock, err := align.NewClock(raw)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var first []int16
+		simdtest.EachWidth(t, func(t *testing.T) {
+			var got capture.Batch
+			resample(t, clock, raw, &got)
+			if first == nil {
+				first = got.Codes
+			}
+			unlike := 0
+			for i, code := range got.Codes {
+				if math.Abs(float64(code)-float64(first[i])) > 1 {
+					unlike++ // rounding has moved a sample to the next entry of the shape
+				}
+			}
+			if unlike > len(first)/1000 {
+				t.Errorf("at %v samples a cycle, %d of %d differ by more than one code", rate, unlike, len(first))
+			}
+		})
 	}
 }

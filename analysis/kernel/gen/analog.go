@@ -236,15 +236,7 @@ func (w width) convert() {
 		}
 		level := w.result(VMINPS, high, w.result(VMAXPS, low, x))
 		VORPS(w.result(VXORPS, x, level), excess, excess)
-		code := w.result(VPSLLVD, shift, w.result(VCVTPS2DQ, level))
-		if w == avx512 {
-			VPMOVDW(code, codes)
-		} else {
-			upper := XMM()
-			VEXTRACTI128(U8(1), code, upper)
-			VPACKSSDW(upper, code.AsX(), upper)
-			VMOVDQU(upper, codes)
-		}
+		w.narrow(w.result(VPSLLVD, shift, w.result(VCVTPS2DQ, level)), codes)
 		advance(codes.Base, int(w)/2)
 		advance(signal.Base, int(w))
 		advance(normals.Base, int(w))
@@ -298,4 +290,16 @@ func (w width) pick(index vector, from Mem) vector {
 	upper := w.result(VPSLLD, U8(28), index)
 	VBLENDVPS(upper, w.result(VPERMPS, from.Offset(int(w)), index), w.result(VPERMPS, from, index), v)
 	return v
+}
+
+// narrow stores the words of v as int16, with saturation.
+func (w width) narrow(v vector, to Mem) {
+	if w == avx512 {
+		VPMOVSDW(v, to)
+		return
+	}
+	upper := XMM()
+	VEXTRACTI128(U8(1), v, upper)
+	VPACKSSDW(upper, v.AsX(), upper)
+	VMOVDQU(upper, to)
 }

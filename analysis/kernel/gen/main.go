@@ -1,4 +1,4 @@
-// Gen writes the assembly of packages kernel, simd and analog, whose Go functions say what each kernel computes.
+// Gen writes the assembly of packages kernel, simd, align and analog, whose Go functions say what each kernel computes.
 //
 // A kernel is described once, for any width of vector. Its function holds an AVX-512 body and an
 // AVX2 one, and takes a last argument that chooses. Both round alike, so they give the same bits.
@@ -31,6 +31,8 @@ func main() {
 		vectorKernels()
 	case "analog_amd64.s":
 		analogKernels()
+	case "clock_amd64.s":
+		clockKernels()
 	case "asm_amd64.s":
 		codeKernels()
 		rowKernels()
