@@ -18,14 +18,21 @@ type figure struct {
 	count, gain float64
 	estimated   bool
 	overhead    float64
+	// wholeKey and weakestByte are 0 where the manual gives none.
+	wholeKey, weakestByte float64
 }
 
-// checkFigures measures each row with the default sizes and panel. One seed gives one
-// campaign on a machine; the tolerance is for another's rounding, which draws the counts anew.
+// near allows for another machine's rounding, which draws the counts anew; on one machine a seed gives one
+// campaign.
+func near(got, want, factor float64) bool { return math.Abs(math.Log(got/want)) <= math.Log(factor) }
+
+// nearCount lets a small count differ by one, since counts are whole numbers.
+func nearCount(got, want float64) bool { return near(got, want, 1.5) || math.Abs(got-want) <= 1 }
+
+// checkFigures measures each row with the default sizes and panel.
 func checkFigures(t *testing.T, figures []figure) {
 	testenv.Slow(t)
 	const common = "keep=statistics traces=2000 attackers=cpa,window,realign,template verdict.traces=null "
-	near := func(got, want, factor float64) bool { return math.Abs(math.Log(got/want)) <= math.Log(factor) }
 	for _, f := range figures {
 		t.Run(f.name, func(t *testing.T) {
 			v := finish(t, newJob(t, common+f.sets)).Verdict
@@ -33,11 +40,17 @@ func checkFigures(t *testing.T, figures []figure) {
 			if v.Gain == nil {
 				t.Fatal("no gain")
 			}
-			count := v.Ratio * float64(*v.Before.MedianByte)
-			// Counts are whole numbers, so small ones may differ by one.
-			if !near(count, f.count, 1.5) && math.Abs(count-f.count) > 1 || !near(v.Ratio, f.gain, 2) ||
-				v.Estimated != f.estimated || !near(v.Overhead, f.overhead, 1.03) {
-				t.Errorf("%.0f traces, a gain of %.3g at %.2f times the CPU cycles; published: %+v", count, v.Ratio, v.Overhead, f)
+			got := figure{f.name, f.sets, v.Ratio * float64(*v.Before.MedianByte), v.Ratio, v.Estimated, v.Overhead, 0, 0}
+			if f.wholeKey > 0 {
+				got.wholeKey = v.WholeKey.Ratio * float64(*v.Before.WholeKey)
+			}
+			if f.weakestByte > 0 {
+				got.weakestByte = float64(*v.After.WeakestByte)
+			}
+			if !nearCount(got.count, f.count) || !nearCount(got.wholeKey, f.wholeKey) || !near(got.gain, f.gain, 2) ||
+				f.weakestByte > 0 && !near(got.weakestByte, f.weakestByte, 2) || got.estimated != f.estimated ||
+				math.Abs(got.overhead/f.overhead-1) > 0.03 {
+				t.Errorf("measured %+v\npublished %+v", got, f)
 			}
 		})
 	}
@@ -58,20 +71,20 @@ func logVerdict(t *testing.T, v *result.Verdict) {
 
 func TestMaskingFigures(t *testing.T) {
 	checkFigures(t, []figure{
-		{"2 shares", "defence=mask shares=2", 82, 82, false, 4.09},
-		{"3 shares", "defence=mask shares=3", 1474, 1474, false, 9.46},
-		{"4 shares", "defence=mask shares=4", 133_000, 133_000, true, 17.32},
-		{"5 shares", "defence=mask shares=5", 731_000, 731_000, true, 25.95},
-		{"3 shares frozen", "defence=mask shares=3 freeze_randomness=true", 1, 1, false, 9.46},
+		{"2 shares", "defence=mask shares=2", 87, 87, false, 4.17, 115, 46},
+		{"3 shares", "defence=mask shares=3", 1876, 1876, false, 9.66, 3649, 564},
+		{"4 shares", "defence=mask shares=4", 157_000, 157_000, true, 17.63, 197_000, 0},
+		{"5 shares", "defence=mask shares=5", 2_890_000, 2_890_000, true, 26.33, 4_560_000, 0},
+		{"3 shares frozen", "defence=mask shares=3 freeze_randomness=true", 1, 1, false, 9.66, 1, 1},
 	})
 }
 
 func TestHidingFigures(t *testing.T) {
 	checkFigures(t, []figure{
-		{"delay", "defence=delay pool=32", 1, 1, false, 1.15},
-		{"decoy", "defence=decoy traces=200 verdict.traces=500 verdict.profiling_traces=2000", 3, 3, false, 2.99},
-		{"decoy, noisy", "defence=decoy bench.sim.noise=6.7 traces=200 profiling_traces=1000 verdict.traces=1000 verdict.profiling_traces=6000", 54, 18, false, 2.99},
-		{"scrub", "firmware=aes-masked defence=scrub cycles=3 traces=100 locate=ttest ttest_traces=3000 verdict.traces=500 verdict.profiling_traces=2000", 2, 1, false, 1.5},
+		{"delay", "defence=delay pool=32", 1, 1, false, 1.15, 0, 0},
+		{"decoy", "defence=decoy traces=200 verdict.traces=500 verdict.profiling_traces=2000", 3, 3, false, 2.99, 0, 0},
+		{"decoy, noisy", "defence=decoy bench.sim.noise=6.7 traces=200 profiling_traces=1000 verdict.traces=1000 verdict.profiling_traces=6000", 54, 18, false, 2.99, 0, 0},
+		{"scrub", "firmware=aes-masked defence=scrub cycles=3 traces=100 locate=ttest ttest_traces=3000 verdict.traces=500 verdict.profiling_traces=2000", 2, 1, false, 1.5, 0, 0},
 	})
 }
 
