@@ -68,7 +68,7 @@ func (w *Walk) Visit(row uint16) {
 
 // Pay adds weight times the running total to a block.
 func (w *Walk) Pay(block uint16, weight float32) {
-	const prefetched = 8
+	const prefetched = 16
 	step := [3]uint32{uint32(len(w.order) - w.paid), uint32(block) * blockBytes, math.Float32bits(weight)}
 	w.steps = append(w.steps, step)
 	w.order, w.paid, w.blocks = slices.Grow(w.order, prefetched), len(w.order), max(w.blocks, int(block)+1)

@@ -63,7 +63,11 @@ func ScanPairs(ctx context.Context, set capture.Set, labels []Label, options Pai
 	if err := capture.Borrow(ctx, set, loan, batch, infallible(pilot.Add), pilot.Finite); err != nil || set.Len() == 0 {
 		return scores, err
 	}
-	passes, blocks := pairPasses(samples, span, len(labels), min(pairTraces, set.Len()), cmp.Or(options.Bytes, 160<<20))
+	budget := cmp.Or(options.Bytes, 160<<20)
+	if set.Len() <= pairTraces { // few traces are quicker to read again than fresh memory is to touch
+		budget = min(budget, 40<<20)
+	}
+	passes, blocks := pairPasses(samples, span, len(labels), min(pairTraces, set.Len()), budget)
 	done := 0
 	for pass, corners := range passes {
 		if pass > 0 {

@@ -48,7 +48,7 @@ func (w width) standardize(e element) {
 
 // addPairs keeps three vectors of products for each of several samples of a in registers, for the whole walk.
 func addPairs(w width) {
-	const across, ahead = 3, 8 // Walk pads for the rows that are fetched ahead
+	const across, ahead = 3, 16 // Walk pads for the rows that are fetched ahead
 	down := w.registers() / 4
 	for column := 0; column < panelRow; column += across * int(w) {
 		sums, a, b := argument("sums"), argument("a"), argument("b")
