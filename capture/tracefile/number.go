@@ -67,57 +67,50 @@ func cast[To, From number](dst []To, src []From) {
 
 // decode converts raw numbers of type d into dst.
 func decode[T number](dst []T, d dtype, raw []byte) {
-	switch d {
-	case dtype{'i', 1}:
-		cast(dst, viewAs[int8](raw))
-	case dtype{'u', 1}:
-		cast(dst, raw)
-	case dtype{'i', 2}:
-		cast(dst, viewAs[int16](raw))
-	case dtype{'u', 2}:
-		cast(dst, viewAs[uint16](raw))
-	case dtype{'i', 4}:
-		cast(dst, viewAs[int32](raw))
-	case dtype{'u', 4}:
-		cast(dst, viewAs[uint32](raw))
-	case dtype{'i', 8}:
-		cast(dst, viewAs[int64](raw))
-	case dtype{'u', 8}:
-		cast(dst, viewAs[uint64](raw))
-	case dtype{'f', 2}:
-		for i, bits := range viewAs[uint16](raw) {
-			dst[i] = T(halfFloat(bits))
-		}
-	case dtype{'f', 4}:
-		cast(dst, viewAs[float32](raw))
-	case dtype{'f', 8}:
-		cast(dst, viewAs[float64](raw))
+	if d != (dtype{'f', 2}) {
+		caster[T](d)(dst, raw, false)
+		return
+	}
+	for i, bits := range viewAs[uint16](raw) {
+		dst[i] = T(halfFloat(bits))
 	}
 }
 
 // encode converts values into raw numbers of type d, which is not float16.
-func encode[T number](raw []byte, d dtype, values []T) {
+func encode[T number](raw []byte, d dtype, values []T) { caster[T](d)(values, raw, true) }
+
+// caster returns castRaw for numbers of type d.
+func caster[T number](d dtype) func(values []T, raw []byte, toRaw bool) {
 	switch d {
 	case dtype{'i', 1}:
-		cast(viewAs[int8](raw), values)
+		return castRaw[int8, T]
 	case dtype{'u', 1}:
-		cast(raw, values)
+		return castRaw[uint8, T]
 	case dtype{'i', 2}:
-		cast(viewAs[int16](raw), values)
+		return castRaw[int16, T]
 	case dtype{'u', 2}:
-		cast(viewAs[uint16](raw), values)
+		return castRaw[uint16, T]
 	case dtype{'i', 4}:
-		cast(viewAs[int32](raw), values)
+		return castRaw[int32, T]
 	case dtype{'u', 4}:
-		cast(viewAs[uint32](raw), values)
+		return castRaw[uint32, T]
 	case dtype{'i', 8}:
-		cast(viewAs[int64](raw), values)
+		return castRaw[int64, T]
 	case dtype{'u', 8}:
-		cast(viewAs[uint64](raw), values)
+		return castRaw[uint64, T]
 	case dtype{'f', 4}:
-		cast(viewAs[float32](raw), values)
+		return castRaw[float32, T]
 	case dtype{'f', 8}:
-		cast(viewAs[float64](raw), values)
+		return castRaw[float64, T]
+	}
+	return func([]T, []byte, bool) {} // d is not valid
+}
+
+func castRaw[Raw, T number](values []T, raw []byte, toRaw bool) {
+	if toRaw {
+		cast(viewAs[Raw](raw), values)
+	} else {
+		cast(values, viewAs[Raw](raw))
 	}
 }
 
