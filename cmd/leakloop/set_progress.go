@@ -2,10 +2,13 @@ package main
 
 import (
 	"os"
+	"sync"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"github.com/leakloop/leakloop/capture"
 )
 
 // showShare runs work, and draws the share that it has done, with an estimate of the time left, once it has
@@ -25,6 +28,24 @@ func (c *console) showShare(name string, work func(progress func(share float64))
 	})
 	if bar.IsStarted() {
 		_ = bar.Finish()
+	}
+	return err
+}
+
+// followed is a set that is read once, and tells progress, which may be nil, how much of it has been.
+type followed struct {
+	capture.Set
+	progress func(share float64)
+	lock     sync.Mutex
+	done     int
+}
+
+func (f *followed) Read(first, n int, into *capture.Batch) error {
+	err := f.Set.Read(first, n, into)
+	f.lock.Lock()
+	defer f.lock.Unlock()
+	if f.done += n; f.progress != nil {
+		f.progress(float64(f.done) / float64(f.Len()))
 	}
 	return err
 }

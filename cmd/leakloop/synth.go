@@ -58,7 +58,11 @@ func synthCommand(c *console) *cobra.Command {
 				return err
 			}
 		}
-		truth, err := writeSynthetic(cmd.Context(), out, s, capture.Seed(seed))
+		var truth *synth.Truth
+		err := c.showShare("writing", func(progress func(float64)) (err error) {
+			truth, err = writeSynthetic(cmd.Context(), out, s, capture.Seed(seed), progress)
+			return err
+		})
 		if err != nil {
 			return err
 		}

@@ -20,7 +20,9 @@ import (
 const truthFile = "truth.json"
 
 // writeSynthetic writes a synthetic SET, with its truth, at dir.
-func writeSynthetic(ctx context.Context, dir string, settings synth.Settings, seed capture.Seed) (*synth.Truth, error) {
+func writeSynthetic(ctx context.Context, dir string, settings synth.Settings, seed capture.Seed,
+	progress func(share float64),
+) (*synth.Truth, error) {
 	set, err := synth.New(settings, seed)
 	if err != nil {
 		return nil, err
@@ -30,7 +32,7 @@ func writeSynthetic(ctx context.Context, dir string, settings synth.Settings, se
 	if err != nil {
 		return nil, err
 	}
-	if err := tracefile.WriteSet(ctx, dir, set); err != nil {
+	if err := tracefile.WriteSet(ctx, dir, &followed{Set: set, progress: progress}); err != nil {
 		return nil, err
 	}
 	return truth, renameio.WriteFile(filepath.Join(dir, truthFile), append(text, '\n'), 0o600)
