@@ -80,8 +80,9 @@ func (c commands) ours(b *testing.B, job string) timing {
 	return decodeOutput[timing](b, exec.CommandContext(b.Context(), testenv.PeerPython(b), args...))
 }
 
-// readSeconds times reading the set's samples from the page cache, and nothing else, on so many cores.
-func (c commands) readSeconds(b *testing.B, cores int) float64 {
+// readSeconds times reading the set's samples from the page cache, and nothing else, on every core.
+func (c commands) readSeconds(b *testing.B) float64 {
+	cores := parallel.Workers()
 	file, err := os.Open(filepath.Join(c.dir, "traces.npy"))
 	if err != nil {
 		b.Fatal(err)
@@ -104,8 +105,11 @@ func (c commands) readSeconds(b *testing.B, cores int) float64 {
 	return best
 }
 
-// compare returns a table's cell for a job: our time, and our speed over the script's by two clocks.
-func (c commands) compare(b *testing.B, job string, peer timing) (cell string, seconds float64) {
+const cellLegend = "our time, our speed over the best script's by the wall clock (by CPU time), and as a share " +
+	"of that of just reading the file; bold where the one is 2 or the other 80%"
+
+// compare returns a table's cell for a job, as cellLegend has it.
+func (c commands) compare(b *testing.B, job string, peer timing, readSeconds float64) string {
 	ours := c.ours(b, job)
 	// The script's pair scan does not discount first-order leaks, which here lowers a score by a few percent.
 	tolerance := 1e-3
@@ -115,7 +119,12 @@ func (c commands) compare(b *testing.B, job string, peer timing) (cell string, s
 	if !(math.Abs(ours.Peak/peer.Peak-1) < tolerance) {
 		b.Errorf("%s: our peak is %v, and that of %s %v", job, ours.Peak, peer.Name, peer.Peak)
 	}
-	return fmt.Sprintf("%.0f ms, **%.1f** (%.1f)", 1000*ours.Wall, peer.Wall/ours.Wall, peer.CPU/ours.CPU), ours.Wall
+	ratio, share := peer.Wall/ours.Wall, readSeconds/ours.Wall
+	figures := fmt.Sprintf("%.1f (%.1f), %.0f%%", math.Floor(10*ratio)/10, peer.CPU/ours.CPU, math.Floor(100*share))
+	if ratio >= 2 || share >= 0.8 {
+		figures = "**" + figures + "**"
+	}
+	return fmt.Sprintf("%.0f ms, %s", 1000*ours.Wall, figures)
 }
 
 func sampleTypes() []string { return []string{"int8", "int16", "float32", "float64"} }
@@ -123,22 +132,22 @@ func sampleTypes() []string { return []string{"int8", "int16", "float32", "float
 // BenchmarkCommands times the first-order analyses on sets of 1e8 samples.
 func BenchmarkCommands(b *testing.B) {
 	c, jobs := newCommands(b), []string{"snr", "snr-id", "cpa", "ttest"}
-	page := newTable("Set", "`snr`", "`snr --model id`", "`cpa`", "`ttest`", "`ttest` over reading, 1 core / 2")
+	page := newTable("Set", "`snr`", "`snr --model id`", "`cpa`", "`ttest`", "Reading")
 	for _, dtype := range sampleTypes() {
 		for _, samples := range []int{200, 5000, 200_000} {
 			b.Run(fmt.Sprint(dtype, "/", samples), func(b *testing.B) {
 				traces := 100_000_000 / samples
-				peers, cells, seconds := c.peers(b, dtype, traces, samples, jobs...), make([]string, len(jobs)), 0.0
+				peers, cells := c.peers(b, dtype, traces, samples, jobs...), make([]string, len(jobs))
+				reading := c.readSeconds(b)
 				for i, job := range jobs {
-					cells[i], seconds = c.compare(b, job, peers[job])
+					cells[i] = c.compare(b, job, peers[job], reading)
 				}
-				page.row("%d x %d %s | %s | %.0f%% / %.0f%%", traces, samples, dtype, strings.Join(cells, " | "),
-					100*c.readSeconds(b, 1)/seconds, 100*c.readSeconds(b, 2)/seconds)
+				page.row("%d x %d %s | %s | %.0f ms", traces, samples, dtype, strings.Join(cells, " | "), 1000*reading)
 				b.ReportMetric(0, "ns/op")
 			})
 		}
 	}
-	page.print(b, "Whole commands: time, and speed over the best script's by the wall clock (by CPU time)")
+	page.print(b, "Whole commands: "+cellLegend)
 }
 
 // BenchmarkPairScan times analyze pairs on all the pairs of a trace.
@@ -147,11 +156,11 @@ func BenchmarkPairScan(b *testing.B) {
 	for i, dtype := range sampleTypes() {
 		traces, samples := [...]int{200_000, 10_000, 40_000, 2000}[i], [...]int{200, 1500, 600, 3000}[i]
 		peers := c.peers(b, dtype, traces, samples, "pairs-1", "pairs-16")
-		one, _ := c.compare(b, "pairs-1", peers["pairs-1"])
-		all, _ := c.compare(b, "pairs-16", peers["pairs-16"])
+		reading := c.readSeconds(b)
+		one, all := c.compare(b, "pairs-1", peers["pairs-1"], reading), c.compare(b, "pairs-16", peers["pairs-16"], reading)
 		page.row("%d x %d %s | %s | %s", traces, samples, dtype, one, all)
 	}
-	page.print(b, "Pair scan: time, and speed over the script's by the wall clock (by CPU time)")
+	page.print(b, "Pair scan: "+cellLegend)
 }
 
 // BenchmarkTenTimesTheTraces compares sets of 50,000 and 500,000 traces of 1,000 int16 samples.

@@ -7,6 +7,7 @@ Times run from opening the files, which are mapped, to the result. They leave ou
 The scripts may round to float32, check nothing, and work out no threshold.
 """
 import json
+import os
 import sys
 import time
 
@@ -46,6 +47,7 @@ def write_set(folder, dtype, traces, samples):
         x *= 0.0123
     for name, a in dict(traces=x, plaintext=plain, group=group).items():
         np.save(f"{folder}/{name}.npy", a)
+    os.sync()  # or the system writes them out while something is timed
 
 
 @compiled
