@@ -20,7 +20,8 @@ type Loan struct {
 	Bytes  int // that are mapped or read
 }
 
-func lend(set Set, first int, loan Loan, spare *Batch, use func(*Batch) error) (int, error) {
+// Lend is Lender.Lend for any set, and a loan of any number of traces.
+func Lend(set Set, first int, loan Loan, spare *Batch, use func(*Batch) error) (int, error) {
 	lender, ok := set.(Lender)
 	if !ok {
 		return 0, nil
@@ -37,7 +38,7 @@ func Borrow(ctx context.Context, set Set, loan Loan, batch *Batch, use func(*Bat
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		n, err := lend(set, first, loan, batch, use)
+		n, err := Lend(set, first, loan, batch, use)
 		if n == 0 && err == nil {
 			n, err = streamBatch(set, first, batch, use)
 		}
@@ -81,5 +82,5 @@ func (c croppedBatch) Lend(first int, loan Loan, _ *Batch, use func(*Batch) erro
 }
 
 func (s subset) Lend(first int, loan Loan, spare *Batch, use func(*Batch) error) (int, error) {
-	return lend(s.Set, s.first+first, loan, spare, use)
+	return Lend(s.Set, s.first+first, loan, spare, use)
 }

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"testing"
 
 	"gonum.org/v1/gonum/stat"
 
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/internal/simd"
 )
 
 // slowSNR follows the definition, in two passes.
@@ -167,4 +169,38 @@ func TestEvidenceIgnoresGlitchesAndKeepsLeaks(t *testing.T) {
 		t.Fatalf("against %v, glitches read %v raw, and the leaks are %v", threshold, peak, leaks[0])
 	}
 	near(t, "evidence of the leak", leaks[0][0].Evidence, curves[0][0], 0.2)
+}
+
+// A file lends float32 as it is stored, with anything beside a trace, and reads as float64 what it cannot lend.
+func TestLentSamplesGiveWhatCopiedOnesDo(t *testing.T) {
+	const samples, stride = 70, 75
+	for _, traces := range []int{100, 3000} {
+		b := noise(1, true, traces, samples, 100, 1)
+		stored := slices.Repeat([]float32{float32(math.NaN())}, traces*stride)
+		for i, v := range b.Values {
+			stored[i/samples*stride+i%samples], b.Values[i] = float32(v), float64(float32(v))
+		}
+		lent := b.WithTable(simd.TableOf(simd.Float32, stored, stride), samples)
+		results := func(pieces ...*capture.Batch) []float64 {
+			snr, moments := NewSNR(b.Layout, someLabels()), NewMoments(b.Layout)
+			test, cpa := NewTTest(b.Layout, SecondOrder), NewCPA(b.Layout, CPAOptions{Bytes: []int{3}})
+			for _, piece := range pieces {
+				snr.AddWith(piece, moments)
+				test.Add(piece)
+				cpa.Add(piece)
+			}
+			if !moments.Finite() || !test.Finite() || !cpa.Finite() {
+				t.Error("what lies beside the traces has reached their sums")
+			}
+			mean, variance := moments.At(samples - 1)
+			return slices.Concat(slices.Concat(snr.Curves(BySize)...), test.Curves()[1].T(), cpa.Peaks()[0].Correlation[:],
+				[]float64{mean, variance})
+		}
+		want := results(b)
+		for _, got := range [][]float64{results(lent), results(lent.Slice(0, 30), b.Slice(30, 60), lent.Slice(60, traces))} {
+			for i := range want {
+				near(t, "a result", got[i], want[i], 1e-9)
+			}
+		}
+	}
 }

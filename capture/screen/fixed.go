@@ -32,6 +32,7 @@ func texts(b *capture.Batch) capture.Column {
 const (
 	// A set is looked at in this many runs of this many traces, which shows an input that fills 0.2% of it.
 	sampleRuns, sampleRun = 256, 32
+	readTogether          = 2048
 	// A fixed input is this many times as frequent as the median one. Where only one byte
 	// varies, chance gets there in fewer than one set in a thousand.
 	fixedRatio = 10
@@ -51,13 +52,21 @@ func FixedInputs(ctx context.Context, set capture.Set) ([]Input, error) {
 	labels, b := capture.Crop(set, 0, 0), new(capture.Batch)
 	var inputs []byte // each trace's text and key
 	var flags []capture.Flags
+	first, end := 0, 0 // of the traces in b
 	for r := range runs {
-		if err := cmp.Or(ctx.Err(), labels.Read(r*set.Len()/runs, run, b)); err != nil {
-			return nil, err
+		at := r * set.Len() / runs
+		if at+run > end {
+			first, end = at, at+run
+			if set.Len() < runs*readTogether/4 { // runs that lie close are read at once
+				end = min(set.Len(), at+max(run, readTogether))
+			}
+			if err := cmp.Or(ctx.Err(), labels.Read(first, end-first, b)); err != nil {
+				return nil, err
+			}
 		}
 		text := texts(b)
-		inputs, flags = slices.Grow(inputs, (runs-r)*run*(text.Width+b.Key.Width)), append(flags, b.Flags...)
-		for i := range run {
+		inputs, flags = slices.Grow(inputs, (runs-r)*run*(text.Width+b.Key.Width)), append(flags, b.Flags[at-first:][:run]...)
+		for i := at - first; i < at-first+run; i++ {
 			if inputs = append(inputs, text.Row(i)...); layout.HasKey {
 				inputs = append(inputs, b.Key.Row(i)...)
 			}

@@ -130,6 +130,18 @@ func (w *without) run(at, most int) int {
 	return most
 }
 
+// Lend implements capture.Lender, for runs between the marks that are long enough to be worth a batch.
+func (w *without) Lend(first int, loan capture.Loan, spare *capture.Batch, use func(*capture.Batch) error) (int, error) {
+	const fewest = 256
+	at := w.source(first)
+	run := w.run(at, loan.Traces)
+	if run < min(fewest, loan.Traces) {
+		return 0, nil
+	}
+	loan.Traces = run
+	return capture.Lend(w.Set, at, loan, spare, use)
+}
+
 // pieceSamples is read at a time where the marks lie close: it stays in the cache while it is sifted.
 const pieceSamples = 1 << 16
 

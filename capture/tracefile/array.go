@@ -10,6 +10,7 @@ import (
 	"sort"
 	"sync"
 	"sync/atomic"
+	"syscall"
 )
 
 // pieceBytes is the scratch memory of one read, which stays in a core's own cache.
@@ -112,7 +113,8 @@ func fileBlob(path string) (blob, error) {
 	}
 	sequence := func() (io.ReadCloser, error) { return os.Open(path) }
 	return blob{path, info.Size(), true, sequence, func() (io.ReaderAt, func(), error) {
-		file, err := os.Open(path)
+		// This means nothing to a regular file, and spares Go four system calls that would set it and clear it.
+		file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		return file, func() { file.Close() }, err
 	}}, nil
 }

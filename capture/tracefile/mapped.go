@@ -94,9 +94,12 @@ func (a *array) view(w window, bytes int, read func(window) ([]byte, error), use
 
 // Lend implements capture.Lender.
 func (f *File) Lend(first int, loan capture.Loan, spare *capture.Batch, use func(*capture.Batch) error) (int, error) {
+	if f.kept != nil {
+		return capture.Lend(f.kept, first, loan, spare, use)
+	}
 	a := f.traces
 	kind, known := a.native()
-	if !known || a.cols == 0 || f.kept != nil || f.overRange != nil {
+	if !known || a.cols == 0 || f.overRange != nil {
 		return 0, nil
 	}
 	read := func(w window) ([]byte, error) {
@@ -105,16 +108,16 @@ func (f *File) Lend(first int, loan capture.Loan, spare *capture.Batch, use func
 			spare.Values = simd.Slab[float64](words)
 		}
 		data := bytesOf(spare.Values[:cap(spare.Values)])[:w.rows*width]
-		pieces := min(w.rows, 4*parallel.Workers(), 1+len(data)/pieceBytes)
-		failures := make([]error, pieces)
-		parallel.For(pieces, func(_, i int) {
-			from, to := i*w.rows/pieces, (i+1)*w.rows/pieces
-			failures[i] = a.readRows(w.row+from, to-from, data[from*width:to*width])
+		return data, inPieces(w.rows, max(1, 4*pieceBytes/width), func(from, to int) error {
+			return a.readRows(w.row+from, to-from, data[from*width:to*width])
 		})
-		return data, cmp.Or(failures...)
 	}
 	return a.view(window{first, loan.Traces, 0, a.cols}, loan.Bytes, read, func(w window, table simd.Table) error {
-		if err := f.Crop(0, 0).Read(first, w.rows, spare); err != nil {
+		layout := f.Shape()
+		layout.Samples = 0
+		spare.Reset(layout, w.rows)
+		err := inPieces(w.rows, pieceTraces, func(from, to int) error { return f.readLabels(first+from, spare.Slice(from, to)) })
+		if err != nil {
 			return err
 		}
 		table.Kind = kind
@@ -124,6 +127,16 @@ func (f *File) Lend(first int, loan capture.Loan, spare *capture.Batch, use func
 		w.col = f.firstSample
 		return f.watch.see(w, table)
 	})
+}
+
+// pieceTraces have their labels read, or are probed, by one worker at a time.
+const pieceTraces = 4096
+
+// inPieces shares out n things among the cores, in equal pieces of up to most, and returns the earliest error.
+func inPieces(n, most int, do func(from, to int) error) error {
+	failures := make([]error, (n+most-1)/most)
+	parallel.For(len(failures), func(_, i int) { failures[i] = do(i*n/len(failures), (i+1)*n/len(failures)) })
+	return cmp.Or(failures...)
 }
 
 // native returns the kernels' name for d, if they take it as it is.

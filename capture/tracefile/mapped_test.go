@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/capture/screen"
 	"github.com/leakloop/leakloop/internal/parallel"
 )
 
@@ -53,7 +54,11 @@ func TestBorrowingShowsWhatReadingDoes(t *testing.T) {
 	}
 	for _, path := range paths {
 		f := open(t, path, Options{Traces: Range{1, 29}, Samples: Range{3, 0}})
-		for _, view := range []capture.Set{f, f.Crop(100, 4000), f.Crop(9, 50), capture.Subset(f, 2, 20), readAll(t, f).Crop(1, 9)} {
+		marks := new(screen.Marks)
+		marks.Add(9)
+		for _, view := range []capture.Set{
+			screen.Without(f, marks), f, f.Crop(100, 4000), f.Crop(9, 50), capture.Subset(f, 2, 20), readAll(t, f).Crop(1, 9),
+		} {
 			samples, flags, err := borrowed(t, view)
 			if want := readAll(t, view); err != nil || !slices.Equal(samples, samplesOf(want)) || !slices.Equal(flags, want.Flags) {
 				t.Errorf("%s, %s, %d samples: they differ (%v)", path, f.traces.dtype, view.Shape().Samples, err)

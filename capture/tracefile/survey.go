@@ -170,17 +170,14 @@ func (s *survey) see(w window, table simd.Table) error {
 	if w.row != u.row || u.col < w.col || u.col+u.cols > w.col+w.cols {
 		return nil
 	}
-	const piece = 4096
-	failures := make([]error, (w.rows+piece-1)/piece)
-	parallel.For(len(failures), func(_, i int) {
-		failures[i] = s.probe(window{w.row + i*piece, min(piece, w.rows-i*piece), u.col, u.cols},
-			table.From(i*piece, u.col-w.col))
+	err := inPieces(w.rows, pieceTraces, func(from, to int) error {
+		return s.probe(window{w.row + from, to - from, u.col, u.cols}, table.From(from, u.col-w.col))
 	})
 	s.unseen.row, s.unseen.rows = u.row+w.rows, u.rows-w.rows
 	if s.flat.Count() > 0 || s.suspect {
 		return ErrUnscreened
 	}
-	return cmp.Or(failures...)
+	return err
 }
 
 // finish probes the traces that are still unseen, and returns the faults of all.

@@ -127,3 +127,35 @@ for group in a:
 		}
 	})
 }
+
+// The quick analyses screen a set while they read it, and must then start again without its faulty traces.
+func TestFaultsFoundOnTheWayChangeNoResult(t *testing.T) {
+	dir := t.TempDir()
+	testenv.Python(t, `
+import os, sys, numpy as np
+r = np.random.default_rng(1)
+x, p, g = r.normal(size=(700, 100)).astype('f4'), r.integers(256, size=(700, 16), dtype='u1'), r.integers(2, size=700)
+def save(name, rows, change=lambda x: None):
+    os.mkdir(name := f'{sys.argv[1]}/{name}')
+    change(y := x[rows])
+    for file, a in dict(traces=y, plaintext=p[rows], group=g[rows]).items():
+        np.save(f'{name}/{file}.npy', a)
+save('sound', np.r_[:699])
+save('flat', np.r_[:300, 699, 300:699], lambda y: y[300].fill(1))
+save('repeated', np.r_[:699, 40:60])
+save('NaN', np.r_[:699], lambda y: y[500].put(77, np.nan))`, dir)
+	for _, analysis := range [][]string{{"snr", "--model", "id"}, {"ttest"}} {
+		analyse := func(status int, set string) (stdout, stderr string) {
+			return onSet(t, status, slices.Concat([]string{"analyze"}, analysis, []string{filepath.Join(dir, set)})...)
+		}
+		want, _ := analyse(0, "sound")
+		for _, fault := range []string{"flat", "repeated"} {
+			if got, notes := analyse(0, fault); got != want || strings.Count(notes, " "+fault+" (") != 1 {
+				t.Errorf("%s, %s: got\n%s%swant\n%s", analysis[0], fault, notes, got, want)
+			}
+		}
+		if _, message := analyse(2, "NaN"); !strings.Contains(message, "sample 77 of trace 500 is NaN") {
+			t.Errorf("%s: %s", analysis[0], message)
+		}
+	}
+}
