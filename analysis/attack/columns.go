@@ -22,20 +22,12 @@ const (
 	columnBits = 32
 	// The estimate starts on so many traces, and takes more, up to ownTables, while it has too few sets.
 	firstColumnTraces = 256
-
-	fewSets, mostSets, smallestSet, disclosedBits = 8, 32, 6, 32
 )
 
 type measurement struct {
 	name  string
 	bytes []rank.Trial
 	key   rank.Trial
-}
-
-func (m *measurement) weakest() rank.Trial { return slices.MinFunc(m.bytes, rank.ByCount) }
-
-func (m *measurement) middle() rank.Trial {
-	return slices.SortedStableFunc(slices.Values(m.bytes), rank.ByCount)[(len(m.bytes)-1)/2]
 }
 
 // columnEstimate says how many traces a search of all 2^32 guesses at each column of an outer round
@@ -63,7 +55,7 @@ func (columnEstimate) estimate(ctx context.Context, in *attacker.Input, j *rank.
 				columnSearch{columnEvidence: evidence, withKey: true})
 		}
 		o, err := estimate(ctx, j, searches)
-		if err != nil || traces == most || min(o.Sets, len(o.Trials.WholeKey.Counts)) >= fewSets {
+		if err != nil || traces == most || min(o.Sets, len(o.Trials.WholeKey.Counts)) >= rank.FewSets {
 			o.Profiling = model.outer.profiling
 			return o, err
 		}
@@ -146,26 +138,22 @@ func (s columnSearch) keyBits(ratios [4]float64, positions []int) float64 {
 }
 
 // trials returns a trial for each column and then one for the whole key. As in
-// refine, each takes the smallest sets in which it stays found for as long again.
+// rank.Judge, each takes the smallest sets in which it stays found for as long again.
 func (s columnSearch) trials(positions []int) (trials [5]rank.Trial) {
 	var settled [5]bool
-	for size := smallestSet; slices.Contains(settled[:], false); size *= 2 {
+	for size := rank.SmallestSet; slices.Contains(settled[:], false); size *= 2 {
 		if 2*size > len(s.traces) {
 			size = len(s.traces)
 		}
 		var found [5][]int
 		counts := rank.Grid(size, 16)
-		for set := range min(len(s.traces)/size, mostSets) {
+		for set := range min(len(s.traces)/size, rank.MostSets) {
 			var since [5]int
 			for step, ratios := range s.logRatios(set*size, counts) {
 				for secret := range since {
 					holds := secret < 4 && ratios[secret] < slackBits ||
-						secret == 4 && s.keyBits(ratios, positions) < disclosedBits
-					if !holds {
-						since[secret] = 0
-					} else if since[secret] == 0 {
-						since[secret] = counts[step]
-					}
+						secret == 4 && s.keyBits(ratios, positions) < rank.DisclosedBits
+					rank.Note(&since[secret], holds, counts[step])
 				}
 			}
 			for secret, n := range since {
@@ -199,14 +187,16 @@ func estimate(ctx context.Context, j *rank.Judge, searches []columnSearch) (rank
 	if err != nil {
 		return rank.Outcome{}, err
 	}
-	best := slices.MinFunc(all, func(a, b *measurement) int { return rank.ByCount(a.middle(), b.middle()) })
+	best := slices.MinFunc(all, func(a, b *measurement) int {
+		return rank.ByCount(rank.Middle(a.bytes), rank.Middle(b.bytes))
+	})
 	o := rank.Outcome{
 		Attacker: Columns, Estimated: true, Order: 1, Variant: best.name, Traces: len(searches[0].traces),
-		Sets: len(best.middle().Counts), EntropyBits: 128, Ranks: []rank.Point{},
-		Trials: &rank.Trials{Bytes: best.bytes, WeakestByte: best.weakest(), WholeKey: best.key},
+		Sets: len(rank.Middle(best.bytes).Counts), EntropyBits: 128, Ranks: []rank.Point{},
+		Trials: &rank.Trials{Bytes: best.bytes, WeakestByte: rank.Weakest(best.bytes), WholeKey: best.key},
 	}
 	for i, m := range all {
-		o.Trials.WeakestByte = slices.MinFunc([]rank.Trial{o.Trials.WeakestByte, m.weakest()}, rank.ByCount)
+		o.Trials.WeakestByte = rank.Weakest(append([]rank.Trial{o.Trials.WeakestByte}, m.bytes...))
 		o.Trials.WholeKey = slices.MinFunc([]rank.Trial{o.Trials.WholeKey, m.key}, rank.ByCount)
 		o.EntropyBits = min(o.EntropyBits, searches[i].keyBits(searches[i].logRatios(0, []int{o.Traces})[0], j.Bytes))
 	}

@@ -36,7 +36,7 @@ type columnModel struct {
 
 // learnColumns takes over the models of slots, and adds those of the next round inwards.
 func learnColumns(ctx context.Context, in *attacker.Input, key aes.Block) (*columnModel, error) {
-	attacks, _, err := learnSlots(ctx, in)
+	attacks, err := learnSlots(ctx, in)
 	if err != nil {
 		return nil, err
 	}
@@ -57,12 +57,8 @@ func learnColumns(ctx context.Context, in *attacker.Input, key aes.Block) (*colu
 	for _, round := range in.Rounds {
 		inner.in.Rounds = append(inner.in.Rounds, aes.Round{Last: round.Last, Inner: true})
 	}
-	models, n, err := inner.slotModels(ctx, outer.frames, outer.loops)
-	if err != nil {
-		return nil, err
-	}
-	m.inner, err = trainLoops(ctx, models, n)
-	m.inner = slices.DeleteFunc(m.inner, func(l loopWeighers) bool { return len(l.rows) == 0 })
+	err = inner.train(ctx)
+	m.inner = slices.DeleteFunc(inner.learned, func(l loopWeighers) bool { return len(l.rows) == 0 })
 	return m, err
 }
 
@@ -119,8 +115,8 @@ func (m *columnModel) weigh(ctx context.Context, lastRound bool, traces int) (e 
 		}
 	}
 	e.loops = len(bytes) + len(mixed) + len(inner)
-	everyByte := &slotAttack{attack: m.outer.attack, in: &attacker.Input{Bytes: upTo(16)}}
-	if e.bytes, err = everyByte.weighSlots(ctx, m.outer.frames, bytes, round, traces); err != nil {
+	everyByte := &slotAttack{attack: m.outer.attack, frames: m.outer.frames, in: &attacker.Input{Bytes: upTo(16)}}
+	if e.bytes, err = everyByte.weighSlots(ctx, bytes, round, traces); err != nil {
 		return nil, err
 	}
 	scratches := make([]weighing, parallel.Workers())

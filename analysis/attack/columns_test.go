@@ -231,7 +231,7 @@ func TestColumnsAttacksTheLastRound(t *testing.T) {
 
 func TestColumnsFindsNothingWithWrongLabelsOrAWrongKey(t *testing.T) {
 	req := hiddenMixColumns(1).request(200, 1000, 2, Columns)
-	if r := run(t, req)[0]; r.median() > 6 || !r.Outcome.Estimated || r.Outcome.Sets < fewSets || r.Outcome.Floor.WholeKey < 1 {
+	if r := run(t, req)[0]; r.median() > 6 || !r.Outcome.Estimated || r.Outcome.Sets < rank.FewSets || r.Outcome.Floor.WholeKey < 1 {
 		t.Errorf("with the right ones: %+v", r.Outcome)
 	}
 	mislabelled, wrongKey, nearKey, noKey := req, req, req, req

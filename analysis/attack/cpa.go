@@ -120,6 +120,3 @@ func CountCPA(ctx context.Context, set capture.Set, target stats.Target, peaks s
 	o, _, err := j.Measure(ctx, CPA, []rank.Variant{v})
 	return o, err
 }
-
-// CorrelationScores gives way to stats.Peaks.Scores.
-func CorrelationScores(peaks stats.Peaks, _ int) *rank.Scores { return peaks.Scores() }

@@ -25,13 +25,7 @@ func whitener(cov *mat.Dense) *mat.Dense {
 	for i := range rows {
 		rows[i] = cov.RawRowView(i)
 	}
-	l, inverse := model.Factor(rows, 0, n, 1e-7), mat.NewDense(n, n, nil)
-	for j := range n {
-		unit := make([]float64, n)
-		unit[j] = 1
-		inverse.SetCol(j, l.Forward(unit))
-	}
-	return inverse
+	return model.Factor(rows, 0, n, 1e-7).Inverse()
 }
 
 // eigen returns the eigenvalues of a symmetric matrix, ascending, and its eigenvectors as columns.

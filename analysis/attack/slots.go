@@ -39,37 +39,47 @@ func (slots) Traits() attacker.Traits {
 	return attacker.Traits{Name: Slots, Profile: true, Joins: true}
 }
 
-func (slots) Attack(ctx context.Context, in *attacker.Input) ([]rank.Variant, error) {
-	_, variants, err := learnSlots(ctx, in)
-	return variants, err
+func (slots) Attack(ctx context.Context, in *attacker.Input) (variants []rank.Variant, err error) {
+	attacks, err := learnSlots(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range attacks {
+		for _, round := range in.Rounds {
+			more, err := a.variants(ctx, round)
+			if err != nil {
+				return nil, err
+			}
+			variants = append(variants, more...)
+		}
+	}
+	return variants, nil
 }
 
-// learnSlots returns the models of the traces as they are and realigned, and their attacks.
-func learnSlots(ctx context.Context, in *attacker.Input) (attacks []*slotAttack, variants []rank.Variant, err error) {
+// learnSlots returns the models of the traces as they are and realigned.
+func learnSlots(ctx context.Context, in *attacker.Input) (attacks []*slotAttack, err error) {
 	known, err := readLabels(ctx, in.Profile)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	raw, err := newTraces(ctx, in.Attack)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	moved, movedProfile, err := realignedTraces(ctx, in)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	attacks = []*slotAttack{{in: in, attack: raw, profile: raw.with(in.Profile), known: known}}
 	if moved.alignment != "" {
 		attacks = append(attacks, &slotAttack{in: in, attack: moved, profile: movedProfile, known: known})
 	}
 	for _, a := range attacks {
-		more, err := a.variants(ctx)
-		if err != nil {
-			return nil, nil, err
+		if err := a.learn(ctx); err != nil {
+			return nil, err
 		}
-		variants = append(variants, more...)
 	}
-	return attacks, variants, nil
+	return attacks, nil
 }
 
 type slotAttack struct {
@@ -77,56 +87,53 @@ type slotAttack struct {
 	attack, profile traces
 	known           labels
 
-	// These are set by variants.
+	// These are set by learn.
 	frames    *framer
 	loops     []loop
+	models    []*slotModel   // before training
 	learned   []loopWeighers // at both ends of the cipher
 	profiling int
 }
 
-func (p *slotAttack) variants(ctx context.Context) ([]rank.Variant, error) {
+func (p *slotAttack) learn(ctx context.Context) error {
 	frames, mean, err := newFramer(ctx, p.profile)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	p.frames, p.loops = frames, frames.findLoops(mean)
-	models, n, err := p.slotModels(ctx, frames, p.loops)
+	return p.train(ctx)
+}
+
+// train fits a model to each of the loops that leaks in one of the rounds.
+func (p *slotAttack) train(ctx context.Context) (err error) {
+	p.models, p.profiling, err = p.slotModels(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	p.profiling = n
-	var variants []rank.Variant
-	for _, round := range p.in.Rounds {
-		own := slices.DeleteFunc(slices.Clone(models), func(m *slotModel) bool { return m.target.round != round })
-		weighers, err := trainLoops(ctx, own, n)
-		if err != nil {
-			return nil, err
-		}
-		p.learned = append(p.learned, weighers...)
-		offered, err := p.slotVariants(ctx, frames, weighers, round, n)
-		if err != nil {
-			return nil, err
-		}
-		for i, v := range offered {
-			v.Retrain = func(ctx context.Context, divisor int) (rank.Variant, error) {
-				weighers, err := trainLoops(ctx, own, n/divisor)
-				if err != nil {
-					return rank.Variant{}, err
-				}
-				smaller, err := p.slotVariants(ctx, frames, weighers, round, n/divisor)
-				if err != nil {
-					return rank.Variant{}, err
-				}
-				return smaller[i], nil
+	p.learned, err = trainLoops(ctx, p.models, p.profiling)
+	return err
+}
+
+// variants returns the attacks on one end of the cipher.
+func (p *slotAttack) variants(ctx context.Context, round aes.Round) ([]rank.Variant, error) {
+	models := slices.DeleteFunc(slices.Clone(p.models), func(m *slotModel) bool { return m.target.round != round })
+	variants, err := p.slotVariants(ctx, p.learned, round, p.profiling)
+	for i := range variants {
+		variants[i].Retrain = func(ctx context.Context, divisor int) (rank.Variant, error) {
+			weighers, err := trainLoops(ctx, models, p.profiling/divisor)
+			if err != nil {
+				return rank.Variant{}, err
 			}
-			variants = append(variants, v)
+			smaller, err := p.slotVariants(ctx, weighers, round, p.profiling/divisor)
+			return smaller[i], err
 		}
 	}
-	return variants, nil
+	return variants, err
 }
 
 // slotModels returns an empty model for each loop that leaks, and how many profiling traces they have.
-func (p *slotAttack) slotModels(ctx context.Context, frames *framer, loops []loop) ([]*slotModel, int, error) {
+func (p *slotAttack) slotModels(ctx context.Context) ([]*slotModel, int, error) {
+	frames, loops := p.frames, p.loops
 	var targets []*slotTarget
 	for _, round := range p.in.Rounds {
 		targets = append(targets, byteTarget(round))
@@ -192,7 +199,7 @@ func (p *slotAttack) slotModels(ctx context.Context, frames *framer, loops []loo
 		traceBytes += 4 * c.data.slots * c.data.width()
 	}
 	n = min(n, max(fewestProfiling, slotBytes/traceBytes))
-	return models, n, p.gatherSlots(ctx, frames, models, n)
+	return models, n, p.gatherSlots(ctx, models, n)
 }
 
 // screen returns the strongest evidence that one dimension of the slots' sum follows a secret feature.
@@ -215,11 +222,11 @@ func (t *slotTarget) screen(sums *slotData, n int) (score float64) {
 	return score
 }
 
-func (p *slotAttack) gatherSlots(ctx context.Context, frames *framer, models []*slotModel, n int) error {
+func (p *slotAttack) gatherSlots(ctx context.Context, models []*slotModel, n int) error {
 	for _, m := range models {
 		m.data.observed = make([]float32, n*m.data.slots*m.data.width())
 	}
-	err := frames.each(ctx, p.profile, n, shortRun, func(_, trace int, _ *texts, row []float32) {
+	err := p.frames.each(ctx, p.profile, n, shortRun, func(_, trace int, _ *texts, row []float32) {
 		for _, m := range models {
 			m.data.copyOut(m.data.observed[trace*m.data.slots*m.data.width():], row)
 		}
@@ -254,14 +261,16 @@ func trainLoops(ctx context.Context, models []*slotModel, profiling int) ([]loop
 }
 
 // slotVariants weighs the attack set with the models of one end of the cipher.
-func (p *slotAttack) slotVariants(ctx context.Context, frames *framer, weighers []loopWeighers, round aes.Round,
+func (p *slotAttack) slotVariants(ctx context.Context, weighers []loopWeighers, round aes.Round,
 	profiling int) ([]rank.Variant, error) {
 	slots := 0
-	weighers = slices.DeleteFunc(slices.Clone(weighers), func(w loopWeighers) bool { return len(w.rows) == 0 })
+	weighers = slices.DeleteFunc(slices.Clone(weighers), func(w loopWeighers) bool {
+		return len(w.rows) == 0 || w.model.target.round != round
+	})
 	for _, w := range weighers {
 		slots += w.slots
 	}
-	evidence, err := p.weighSlots(ctx, frames, weighers, round, p.in.Traces)
+	evidence, err := p.weighSlots(ctx, weighers, round, p.in.Traces)
 	variants := make([]rank.Variant, 2)
 	for i, suffix := range []string{"", ", with the key's own leak"} {
 		variants[i] = p.attack.variant(round, fmt.Sprintf("%d slots%s", slots, suffix))
@@ -279,7 +288,7 @@ type loopWeighers struct {
 }
 
 // slotEvidence holds log-likelihoods of the attack set. The leak of a key byte itself is the same
-// in every trace, so an error in its model rank.Never averages out; it is therefore kept apart.
+// in every trace, so an error in its model never averages out; it is therefore kept apart.
 type slotEvidence struct {
 	data, key     [][16]table
 	traces, share int
@@ -290,7 +299,7 @@ func (e *slotEvidence) tableOf(trace int) int {
 	return min(trace, ownTables) + max(0, trace-ownTables)/e.share
 }
 
-func (p *slotAttack) weighSlots(ctx context.Context, frames *framer, weighers []loopWeighers, round aes.Round,
+func (p *slotAttack) weighSlots(ctx context.Context, weighers []loopWeighers, round aes.Round,
 	traces int) (*slotEvidence, error) {
 	e := &slotEvidence{traces: traces, share: 1, positions: p.in.Bytes}
 	for e.traces > ownTables+e.share*ownTables {
@@ -307,7 +316,7 @@ func (p *slotAttack) weighSlots(ctx context.Context, frames *framer, weighers []
 		wanted[position], even[position] = true, table(slices.Repeat([]float32{1}, 256))
 	}
 	scratches := make([]weighing, parallel.Workers())
-	return e, frames.each(ctx, p.attack, e.traces, max(shortRun, e.share),
+	return e, p.frames.each(ctx, p.attack, e.traces, max(shortRun, e.share),
 		func(worker, trace int, t *texts, row []float32) {
 			scratch := &scratches[worker]
 			all, key := even, even

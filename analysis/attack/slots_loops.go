@@ -6,11 +6,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/leakloop/leakloop/analysis/model"
-
 	"gonum.org/v1/gonum/stat"
 
 	"github.com/leakloop/leakloop/analysis/kernel"
+	"github.com/leakloop/leakloop/analysis/model"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 	"github.com/leakloop/leakloop/internal/parallel"

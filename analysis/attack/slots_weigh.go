@@ -102,11 +102,6 @@ type weighing struct {
 	raw, whitened, rotated, slots, guesses, turned, ratios, ones, own, bound []float32
 }
 
-func sized(s *[]float32, n int) []float32 {
-	*s = slices.Grow((*s)[:0], n)[:n]
-	return *s
-}
-
 // observe returns the whitened slots of a trace's frames. They last until the next call.
 func (d *slotData) observe(s *weighing, frames []float32) kernel.Matrix {
 	d.copyOut(sized(&s.raw, len(d.mean)), frames)

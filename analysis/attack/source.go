@@ -104,21 +104,24 @@ func (s source) each(ctx context.Context, from, to int, use func(worker, trace i
 		}
 	})
 	return s.batches(ctx, held, to, func(worker, first int, w *scratch) {
-		w.samples, w.row = resized(w.samples, len(s.centre)), resized(w.row, s.prepared)
+		samples, prepared := sized(&w.samples, len(s.centre)), sized(&w.row, s.prepared)
 		for i := range w.batch.Len() {
-			row := w.samples
+			row := samples
 			s.centred(&w.batch, i, row)
 			if s.prepare != nil {
-				s.prepare(row, w.row)
-				row = w.row
+				s.prepare(row, prepared)
+				row = prepared
 			}
 			use(worker, first+i, w.textsOf(i), row)
 		}
 	})
 }
 
-// resized returns n values, in the memory of s if that has room.
-func resized(s []float32, n int) []float32 { return slices.Grow(s[:0], n)[:n] }
+// sized makes s hold n values, in its own memory if that has room, and returns it.
+func sized(s *[]float32, n int) []float32 {
+	*s = slices.Grow((*s)[:0], n)[:n]
+	return *s
+}
 
 // An observation is what is kept of one trace: its texts, a byte to a number, and then some values.
 type observation []float32

@@ -105,8 +105,7 @@ func columnsOf(leaks []*leak) (chosen, starts []int) {
 // of the text byte, which is known, and those columns. Each row ends in some spare values. They lie in the memory of buffer.
 func (l *leak) rows(buffer *[]float32, s sheet, first, spare int) kernel.Matrix {
 	width := 1 + len(l.columns) + spare
-	*buffer = resized(*buffer, s.len()*width)
-	rows := kernel.RowMajor(*buffer, s.len(), width)
+	rows := kernel.RowMajor(sized(buffer, s.len()*width), s.len(), width)
 	for i := range s.len() {
 		o, row := s.at(i), rows.Data[i*rows.Cols:]
 		row[0] = 0

@@ -139,16 +139,11 @@ func principal(a *mat.Dense, n int) ([][]float64, error) {
 // QDA returns the template of classes that each have a covariance of their own.
 func QDA(classes []Gaussian, ridge float64) *Template {
 	t := newTemplate(classes, len(classes[0].Mean))
-	unit := make([]float64, t.width)
 	for class, g := range classes {
 		l := Factor(g.Cov, 0, t.width, ridge)
-		projection := make([]float32, 0, t.width*t.width)
-		for i := range unit {
-			clear(unit)
-			unit[i] = 1
-			for _, v := range l.Forward(unit) {
-				projection = append(projection, float32(v))
-			}
+		projection := make([]float32, t.width*t.width)
+		for i, v := range l.Inverse().RawMatrix().Data {
+			projection[i%t.width*t.width+i/t.width] = float32(v)
 		}
 		for d, v := range l.Forward(t.centred(g.Mean)) {
 			t.centres[class*t.dims+d] = float32(v)

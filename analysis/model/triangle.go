@@ -51,6 +51,17 @@ func (l Triangle) Backward(b []float64) []float64 {
 	return x
 }
 
+// Inverse returns L⁻¹, which takes values with the covariance factored to ones with unit covariance.
+func (l Triangle) Inverse() *mat.Dense {
+	inverse, unit := mat.NewDense(len(l), len(l), nil), make([]float64, len(l))
+	for j := range l {
+		clear(unit)
+		unit[j] = 1
+		inverse.SetCol(j, l.Forward(unit))
+	}
+	return inverse
+}
+
 // Solve returns the inverse of the covariance times b.
 func (l Triangle) Solve(b []float64) []float64 { return l.Backward(l.Forward(b)) }
 

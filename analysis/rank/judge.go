@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	smallestSet = 6 // traces
+	// SmallestSet is the fewest traces in an attack set.
+	SmallestSet = 6
 	// A rank fallingBits under 2^128 comes by chance once in 2^fallingBits attacks.
 	fallingBits = 16
 )
@@ -45,11 +46,11 @@ type measurement struct {
 func (m *measurement) trial(s secret) Trial {
 	switch s {
 	case weakestByte:
-		return slices.MinFunc(m.bytes, ByCount)
+		return Weakest(m.bytes)
 	case wholeKey:
 		return m.key
 	}
-	return slices.SortedStableFunc(slices.Values(m.bytes), ByCount)[(len(m.bytes)-1)/2]
+	return Middle(m.bytes)
 }
 
 // winner returns the variant that needs the fewest traces for the secret, or else leaves the fewest bits.
@@ -141,22 +142,15 @@ func (j *Judge) count(ctx context.Context, all []*measurement, o *Outcome) (best
 // attackSet starts a run. It keeps in found the count for each byte attacked and then, if asked, for the whole key.
 func (j *Judge) attackSet(v Variant, first, size int, withKey bool) (r *run, found []int) {
 	key, found := v.Round.Key(j.Key), make([]int, len(j.Bytes)+1)
-	note := func(secret int, holds bool, n int) {
-		if !holds {
-			found[secret] = 0
-		} else if found[secret] == 0 {
-			found[secret] = n
-		}
-	}
 	return j.start(v, first, Grid(size, v.effort().fineness), func(n int, s *Scores) {
 		var ranks [16]int
 		for position := range ranks {
 			ranks[position] = s.Rank(position, key[position])
 		}
 		for i, position := range j.Bytes {
-			note(i, ranks[position] == 0, n)
+			Note(&found[i], ranks[position] == 0, n)
 		}
-		note(len(j.Bytes), withKey && s.searchable(key, &ranks), n)
+		Note(&found[len(j.Bytes)], withKey && s.searchable(key, &ranks), n)
 	}), found
 }
 
@@ -180,7 +174,7 @@ func (j *Judge) refine(ctx context.Context, m *measurement, withKey bool) error 
 	slices.Sort(counts)
 	for halvings := bits.Len(uint(j.Traces)); halvings > 0 && len(open) > 0; halvings-- {
 		size := j.Traces >> halvings
-		if size < max(smallestSet, 2*counts[len(counts)/4]) {
+		if size < max(SmallestSet, 2*counts[len(counts)/4]) {
 			continue
 		}
 		found := make([][]int, min(1<<halvings, m.effort().sets))

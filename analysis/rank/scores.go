@@ -10,8 +10,8 @@ import (
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 )
 
-// disclosedBits is log2 of the rank under which the rest of a key can be searched.
-const disclosedBits = 32
+// DisclosedBits is log2 of the rank under which the rest of a key can be searched.
+const DisclosedBits = 32
 
 // Scores holds a log-likelihood, in nats and up to a constant for each byte, for
 // every guess at every byte of one round key. A byte that was not attacked is all zero.
@@ -129,7 +129,7 @@ func (s *Scores) searchable(key aes.Block, ranks *[16]int) bool {
 	for _, rank := range ranks {
 		atLeast *= float64(rank + 1)
 	}
-	return atLeast == 1 || atLeast < 1<<disclosedBits && s.KeyBits(key) < disclosedBits
+	return atLeast == 1 || atLeast < 1<<DisclosedBits && s.KeyBits(key) < DisclosedBits
 }
 
 // Posterior returns the probability of each guess at a byte.

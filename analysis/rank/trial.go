@@ -15,9 +15,11 @@ const (
 
 	resamples = 1000
 	tail      = resamples / 40 // 2.5% on each side
-	// A bootstrap over a handful of sets cannot see how far counts scatter. Below fewSets, each
-	// set's count is also scattered by setSpread, the usual deviation of its natural logarithm.
-	fewSets   = 8
+	// MostSets of one size are attacked.
+	MostSets = 32
+	// FewSets or more let a bootstrap see how far counts scatter. With fewer, each set's
+	// count is also scattered by setSpread, the usual deviation of its natural logarithm.
+	FewSets   = 8
 	setSpread = 0.6
 )
 
@@ -48,6 +50,23 @@ func (t Trial) countIn(set int) int { return cmp.Or(t.Counts[set], Never) }
 
 // ByCount orders trials, the fewest traces first.
 func ByCount(a, b Trial) int { return cmp.Compare(a.Count(), b.Count()) }
+
+// Weakest returns the trial of the byte that falls first.
+func Weakest(bytes []Trial) Trial { return slices.MinFunc(bytes, ByCount) }
+
+// Middle returns the trial of the median byte.
+func Middle(bytes []Trial) Trial {
+	return slices.SortedStableFunc(slices.Values(bytes), ByCount)[(len(bytes)-1)/2]
+}
+
+// Note brings one of a trial's Counts up to date with whether its secret is found after n traces.
+func Note(count *int, found bool, n int) {
+	if !found {
+		*count = 0
+	} else if *count == 0 {
+		*count = n
+	}
+}
 
 // Median returns the lower median, which favours the attacker, and sorts values.
 func Median[T int | float64](values []T) T {
@@ -123,7 +142,7 @@ func (s secret) resample(o *Outcome, r *rand.Rand) (least, most float64) {
 			count := float64(trial.countIn(pick % sets))
 			if count == Never {
 				count = math.Inf(1)
-			} else if sets < fewSets {
+			} else if sets < FewSets {
 				count *= math.Exp(setSpread * r.NormFloat64())
 			}
 			counts = append(counts, count)

@@ -101,7 +101,7 @@ type effort struct {
 
 func (v *Variant) effort() effort {
 	if v.Costly {
-		return effort{fineness: 8, sets: fewSets, curveSets: 4}
+		return effort{fineness: 8, sets: FewSets, curveSets: 4}
 	}
-	return effort{fineness: 16, sets: 32, curveSets: 16}
+	return effort{fineness: 16, sets: MostSets, curveSets: 16}
 }

@@ -163,7 +163,7 @@ func (s *strength) needs(random *rand.Rand) (medianByte, wholeKey float64) {
 				}
 				note(position, scores.Rank(position, 0) == 0, nats)
 			}
-			note(16, scores.KeyBits(aes.Block{}) < 32, nats)
+			note(16, scores.KeyBits(aes.Block{}) < rank.DisclosedBits, nats)
 		}
 		bytes, keys = append(bytes, found[:16]...), append(keys, found[16])
 	}
