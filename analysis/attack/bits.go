@@ -6,9 +6,10 @@ import (
 	"math"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/leakloop/leakloop/analysis/attack/attacker"
 	"github.com/leakloop/leakloop/analysis/kernel"
-	"github.com/leakloop/leakloop/analysis/model"
 	"github.com/leakloop/leakloop/analysis/rank"
 	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture/primitive/aes"
@@ -111,7 +112,7 @@ func bitEvidence(bits [][256]candidate, n, width int) (nats table) {
 	for bit := range bits {
 		for guess, peak := range &bits[bit] {
 			leaks := rank.Regression(float64(peak.r2), n) - math.Log(float64(width)) - slopeNats
-			nats[guess] += float32(model.LogSum([]float64{0, leaks}) - math.Ln2)
+			nats[guess] += float32(floats.LogSumExp([]float64{0, leaks}) - math.Ln2)
 		}
 	}
 	return nats

@@ -143,23 +143,16 @@ func (w *slotWeigher) weighCases(s *weighing, z, y kernel.Matrix, pass int, key 
 	ratios := kernel.RowMajor(sized(&s.ratios, z.Rows*len(cases)), z.Rows, len(cases))
 	kernel.Transpose(sized(&s.turned, len(expected.Data)), expected.Data, len(cases), width)
 	kernel.Mul(ratios, y, kernel.RowMajor(s.turned, width, len(cases)))
-	own, top := sized(&s.own, z.Rows), float32(-math.MaxFloat32)
+	own := sized(&s.own, z.Rows)
 	for slot := range own {
 		explained := squaredLength(z.Data[slot*width:][:width]) - squaredLength(y.Data[slot*width:][:width])
 		own[slot] = w.logPrior[slot*w.target.passes()+pass] + 0.5*explained
 		row := ratios.Data[slot*len(cases):][:len(cases)]
 		for i := range row {
-			if row[i] += own[slot] - penalty[i]; row[i] > top {
-				top = row[i]
-			}
+			row[i] += own[slot] - penalty[i]
 		}
 	}
-	for i, v := range ratios.Data {
-		if ratios.Data[i] = v - top; v-top < -40 {
-			ratios.Data[i] = -40
-		}
-	}
-	kernel.Exp(ratios.Data, ratios.Data)
+	kernel.ExpShifted(ratios.Data, ratios.Data, -kernel.Max(ratios.Data))
 	sum, mean := sized(&s.slots, len(cases)), float32(0)
 	clear(sum)
 	for row := range slices.Chunk(ratios.Data, len(cases)) {
@@ -168,7 +161,9 @@ func (w *slotWeigher) weighCases(s *weighing, z, y kernel.Matrix, pass int, key 
 	for _, v := range sum[:256] {
 		mean += v / 256
 	}
-	for i, v := range sum {
-		nats[i] += logarithm(v + outlier*mean)
+	for i := range sum {
+		sum[i] += outlier * mean
 	}
+	kernel.Log(sum, sum)
+	kernel.AddScaled(nats, nats, sum, 1)
 }

@@ -4,7 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/leakloop/leakloop/analysis/model"
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/leakloop/leakloop/analysis/rank"
 )
 
@@ -25,14 +26,14 @@ func credence(positions []int, nats *[16]float64) (leaks [16]float64) {
 		posterior[i] = math.Log(c.prior)
 		for _, position := range positions {
 			yes := math.Log(c.share) + nats[position]
-			either := model.LogSum([]float64{yes, math.Log1p(-c.share)})
+			either := floats.LogSumExp([]float64{yes, math.Log1p(-c.share)})
 			posterior[i], given[i][position] = posterior[i]+either, math.Exp(yes-either)
 		}
 	}
-	model.Posterior(posterior)
-	for i, p := range posterior {
+	total := floats.LogSumExp(posterior)
+	for i, nats := range posterior {
 		for _, position := range positions {
-			leaks[position] += p * given[i][position]
+			leaks[position] += math.Exp(nats-total) * given[i][position]
 		}
 	}
 	return leaks

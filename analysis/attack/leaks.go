@@ -221,7 +221,7 @@ func (c *curve) measure(strip *stripSums, sums *kernel.Stack) {
 func (c *curve) pick(s source) {
 	// Noise passes the threshold somewhere in the window about once in five times, for each feature.
 	threshold, strength := float32(2*math.Log(float64(s.width))), c.strength[:s.width]
-	best := slices.Max(strength)
+	best := kernel.Max(strength)
 	c.found, c.margin = best > threshold+10, best/max(threshold, 1)
 	most := 128
 	if len(c.features) == 1 {

@@ -166,8 +166,10 @@ func unmask(seen observations, traces int, shares []share, positions []int) obse
 					logs := o.values()[256*slices.Index(positions, s.masked.position()):]
 					for x, value := range s.masked.terms[0].of {
 						// The floor is above what float32 transforms round away.
-						logs[x] += logarithm(max(masked[value][lane]/total[lane], 0) + 1e-6)
+						a[x] = max(masked[value][lane]/total[lane], 0) + 1e-6
 					}
+					kernel.Log(a[:], a[:])
+					kernel.AddScaledTable((*table)(logs), &a, 1)
 				}
 			}
 		})

@@ -331,20 +331,13 @@ func (p *slotAttack) weighSlots(ctx context.Context, weighers []loopWeighers, ro
 			}
 			for _, position := range p.in.Bytes {
 				data, own := &e.data[e.tableOf(trace)][position], &e.key[e.tableOf(trace)][position]
-				for guess, v := range &key[position] {
-					data[guess] += logarithm(all[position][guess]) - logarithm(v)
-					own[guess] += logarithm(v)
-				}
+				kernel.Log(all[position][:], all[position][:])
+				kernel.Log(key[position][:], key[position][:])
+				kernel.AddScaledTable(&all[position], &key[position], -1)
+				kernel.AddScaledTable(data, &all[position], 1)
+				kernel.AddScaledTable(own, &key[position], 1)
 			}
 		})
-}
-
-// logarithm is ln x to within 1e-4, for a positive normal x, at a fraction of the cost.
-func logarithm(x float32) float32 {
-	bits := math.Float32bits(x)
-	mantissa := math.Float32frombits(bits&0x7FFFFF | 0x3F800000)
-	r := (mantissa - math.Sqrt2) / (mantissa + math.Sqrt2)
-	return (float32(int32(bits>>23))-126.5)*math.Ln2 + 2*r*(1+r*r/3)
 }
 
 type slotScorer struct {
@@ -375,7 +368,7 @@ func (s *slotScorer) add(trace int) {
 
 func (s *slotScorer) Score(into *rank.Scores) {
 	for _, position := range s.positions {
-		top := slices.Max(s.keySum[position][:])
+		top := kernel.Max(s.keySum[position][:])
 		for guess, v := range &s.dataSum[position] {
 			into[position][guess] = float64(v + max(s.keySum[position][guess]-top, -mostKeyEvidence))
 		}

@@ -136,12 +136,7 @@ func (m *slotModel) expect(n int, featuresOf func(trace int) kernel.Matrix) *exp
 	return e
 }
 
-func squaredLength(v []float32) (sum float32) {
-	for _, x := range v {
-		sum += x * x
-	}
-	return sum
-}
+func squaredLength(v []float32) float32 { return kernel.Dot(v, v) }
 
 // trained returns the model fitted to the first n profiling traces.
 //

@@ -125,11 +125,3 @@ func TestSlotsFailsWithoutALeakOrALoop(t *testing.T) {
 		}
 	}
 }
-
-func TestLogarithm(t *testing.T) {
-	for x := float32(1e-36); x < 1e36; x *= 1.37 {
-		if got, want := float64(logarithm(x)), math.Log(float64(x)); math.Abs(got-want) > 1e-4 {
-			t.Fatalf("ln %g = %g, not %g", x, want, got)
-		}
-	}
-}

@@ -230,16 +230,12 @@ func measureNoise(ctx context.Context, seen observations, n int, fits []*fitted)
 // likelihoods fills into with that of each value in one trace, as a share of the greatest.
 func (f *fitted) likelihoods(o observation, into *table) {
 	*into = table{}
+	var misfit table
 	for d, y := range f.in(o) {
-		for x, expected := range f.components[d].expected {
-			into[x] -= 0.5 * (y - expected) * (y - expected)
-		}
+		kernel.Parabola(misfit[:], f.components[d].expected[:], -y, -0.5, -math.MaxFloat32/mostComponents)
+		kernel.AddScaledTable(into, &misfit, 1)
 	}
-	top := slices.Max(into[:])
-	for x := range into {
-		into[x] -= top
-	}
-	kernel.Exp(into[:], into[:])
+	kernel.ExpShifted(into[:], into[:], -kernel.Max(into[:]))
 }
 
 // templateAccuracy returns how often a single trace gives a byte's first feature, such as the S-box's weight.

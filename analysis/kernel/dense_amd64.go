@@ -26,10 +26,16 @@ func scaleAsm(dst []float32, x []float32, scale float32, wide bool)
 func raisePeaksAsm(dst []float32, a []float32, b []float32, shift float32, scale float32, wide bool)
 
 //go:noescape
+func parabolaAsm(dst []float32, x []float32, shift float32, scale float32, floor float32, wide bool)
+
+//go:noescape
 func centreCodesAsm(dst []float32, codes []int16, mean []float32, wide bool)
 
 //go:noescape
-func expAsm(dst []float32, x []float32, wide bool)
+func expAsm(dst []float32, x []float32, shift float32, wide bool)
+
+//go:noescape
+func logAsm(dst []float32, x []float32, wide bool)
 
 //go:noescape
 func reluAsm(dst []float32, x []float32, wide bool)
@@ -42,6 +48,12 @@ func seluAsm(dst []float32, x []float32, wide bool)
 
 //go:noescape
 func seluSlopeAsm(dst []float32, grad []float32, y []float32, wide bool)
+
+//go:noescape
+func dotAsm(result *float32, a []float32, b []float32, wide bool)
+
+//go:noescape
+func maxAsm(result *float32, a []float32, wide bool)
 
 //go:noescape
 func adamAsm(dst []float32, grad []float32, mean []float32, square []float32, beta1 float32, beta2 float32, rate float32, epsilon float32, keep float32, wide bool)

@@ -3904,6 +3904,62 @@ done151:
 	VZEROUPPER
 	RET
 
+// func parabolaAsm(dst []float32, x []float32, shift float32, scale float32, floor float32, wide bool)
+// Requires: AVX, AVX512F
+TEXT ·parabolaAsm(SB), NOSPLIT, $0-61
+	MOVQ         dst_len+8(FP), CX
+	XORQ         AX, AX
+	MOVB         wide+60(FP), DL
+	TESTB        DL, DL
+	JZ           avx2
+	MOVQ         CX, DX
+	ANDQ         $-16, DX
+	CMPQ         AX, DX
+	JGE          done153
+	MOVQ         dst_base+0(FP), BX
+	MOVQ         x_base+24(FP), SI
+	VBROADCASTSS shift+48(FP), Z0
+	VBROADCASTSS scale+52(FP), Z1
+	VBROADCASTSS floor+56(FP), Z2
+
+next152:
+	VADDPS  (SI)(AX*4), Z0, Z3
+	VMULPS  Z3, Z3, Z3
+	VMULPS  Z1, Z3, Z3
+	VMAXPS  Z2, Z3, Z3
+	VMOVUPS Z3, (BX)(AX*4)
+	ADDQ    $0x10, AX
+	CMPQ    AX, DX
+	JL      next152
+
+done153:
+	NOP
+
+avx2:
+	ANDQ         $-8, CX
+	CMPQ         AX, CX
+	JGE          done155
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         x_base+24(FP), BX
+	VBROADCASTSS shift+48(FP), Y0
+	VBROADCASTSS scale+52(FP), Y1
+	VBROADCASTSS floor+56(FP), Y2
+
+next154:
+	VADDPS  (BX)(AX*4), Y0, Y3
+	VMULPS  Y3, Y3, Y3
+	VMULPS  Y1, Y3, Y3
+	VMAXPS  Y2, Y3, Y3
+	VMOVUPS Y3, (DX)(AX*4)
+	ADDQ    $0x08, AX
+	CMPQ    AX, CX
+	JL      next154
+
+done155:
+	NOP
+	VZEROUPPER
+	RET
+
 // func centreCodesAsm(dst []float32, codes []int16, mean []float32, wide bool)
 // Requires: AVX, AVX2, AVX512F
 TEXT ·centreCodesAsm(SB), NOSPLIT, $0-73
@@ -3915,48 +3971,176 @@ TEXT ·centreCodesAsm(SB), NOSPLIT, $0-73
 	MOVQ  CX, DX
 	ANDQ  $-16, DX
 	CMPQ  AX, DX
-	JGE   done153
+	JGE   done157
 	MOVQ  dst_base+0(FP), BX
 	MOVQ  codes_base+24(FP), SI
 	MOVQ  mean_base+48(FP), DI
 
-next152:
+next156:
 	VPMOVSXWD (SI)(AX*2), Z0
 	VCVTDQ2PS Z0, Z0
 	VSUBPS    (DI)(AX*4), Z0, Z0
 	VMOVUPS   Z0, (BX)(AX*4)
 	ADDQ      $0x10, AX
 	CMPQ      AX, DX
-	JL        next152
+	JL        next156
 
-done153:
+done157:
 	NOP
 
 avx2:
 	ANDQ $-8, CX
 	CMPQ AX, CX
-	JGE  done155
+	JGE  done159
 	MOVQ dst_base+0(FP), DX
 	MOVQ codes_base+24(FP), BX
 	MOVQ mean_base+48(FP), SI
 
-next154:
+next158:
 	VPMOVSXWD (BX)(AX*2), Y0
 	VCVTDQ2PS Y0, Y0
 	VSUBPS    (SI)(AX*4), Y0, Y0
 	VMOVUPS   Y0, (DX)(AX*4)
 	ADDQ      $0x08, AX
 	CMPQ      AX, CX
-	JL        next154
+	JL        next158
 
-done155:
+done159:
 	NOP
 	VZEROUPPER
 	RET
 
-// func expAsm(dst []float32, x []float32, wide bool)
+// func expAsm(dst []float32, x []float32, shift float32, wide bool)
 // Requires: AVX, AVX2, AVX512F, FMA3
-TEXT ·expAsm(SB), NOSPLIT, $0-49
+TEXT ·expAsm(SB), NOSPLIT, $0-53
+	MOVQ         dst_len+8(FP), CX
+	XORQ         AX, AX
+	MOVB         wide+52(FP), DL
+	TESTB        DL, DL
+	JZ           avx2
+	MOVQ         CX, DX
+	ANDQ         $-16, DX
+	CMPQ         AX, DX
+	JGE          done161
+	MOVQ         dst_base+0(FP), BX
+	MOVQ         x_base+24(FP), SI
+	VBROADCASTSS shift+48(FP), Z0
+	MOVQ         $0xc2700000c2700000, DI
+	VMOVQ        DI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         $0x3fb8aa3b3fb8aa3b, DI
+	VMOVQ        DI, X2
+	VPBROADCASTQ X2, Z2
+	MOVQ         $0x3f8000003f800000, DI
+	VMOVQ        DI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x3f3172183f317218, DI
+	VMOVQ        DI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         $0x3e75fdf03e75fdf0, DI
+	VMOVQ        DI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x3d6358473d635847, DI
+	VMOVQ        DI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         $0x3c1d955b3c1d955b, DI
+	VMOVQ        DI, X7
+	VPBROADCASTQ X7, Z7
+	MOVQ         $0x3aaec3ff3aaec3ff, DI
+	VMOVQ        DI, X8
+	VPBROADCASTQ X8, Z8
+	MOVQ         $0x3921848939218489, DI
+	VMOVQ        DI, X9
+	VPBROADCASTQ X9, Z9
+
+next160:
+	VADDPS      (SI)(AX*4), Z0, Z10
+	VMAXPS      Z1, Z10, Z10
+	VMULPS      Z2, Z10, Z10
+	VCVTPS2DQ   Z10, Z11
+	VCVTDQ2PS   Z11, Z12
+	VSUBPS      Z12, Z10, Z10
+	VMOVAPS     Z9, Z12
+	VFMADD213PS Z8, Z10, Z12
+	VFMADD213PS Z7, Z10, Z12
+	VFMADD213PS Z6, Z10, Z12
+	VFMADD213PS Z5, Z10, Z12
+	VFMADD213PS Z4, Z10, Z12
+	VFMADD213PS Z3, Z10, Z12
+	VPSLLD      $0x17, Z11, Z11
+	VPADDD      Z11, Z12, Z12
+	VMOVUPS     Z12, (BX)(AX*4)
+	ADDQ        $0x10, AX
+	CMPQ        AX, DX
+	JL          next160
+
+done161:
+	NOP
+
+avx2:
+	ANDQ         $-8, CX
+	CMPQ         AX, CX
+	JGE          done163
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         x_base+24(FP), BX
+	VBROADCASTSS shift+48(FP), Y0
+	MOVQ         $0xc2700000c2700000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x3fb8aa3b3fb8aa3b, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x3f8000003f800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x3f3172183f317218, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x3e75fdf03e75fdf0, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x3d6358473d635847, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         $0x3c1d955b3c1d955b, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Y7
+	MOVQ         $0x3aaec3ff3aaec3ff, SI
+	VMOVQ        SI, X8
+	VPBROADCASTQ X8, Y8
+	MOVQ         $0x3921848939218489, SI
+	VMOVQ        SI, X9
+	VPBROADCASTQ X9, Y9
+
+next162:
+	VADDPS      (BX)(AX*4), Y0, Y10
+	VMAXPS      Y1, Y10, Y10
+	VMULPS      Y2, Y10, Y10
+	VCVTPS2DQ   Y10, Y11
+	VCVTDQ2PS   Y11, Y12
+	VSUBPS      Y12, Y10, Y10
+	VMOVAPS     Y9, Y12
+	VFMADD213PS Y8, Y10, Y12
+	VFMADD213PS Y7, Y10, Y12
+	VFMADD213PS Y6, Y10, Y12
+	VFMADD213PS Y5, Y10, Y12
+	VFMADD213PS Y4, Y10, Y12
+	VFMADD213PS Y3, Y10, Y12
+	VPSLLD      $0x17, Y11, Y11
+	VPADDD      Y11, Y12, Y12
+	VMOVUPS     Y12, (DX)(AX*4)
+	ADDQ        $0x08, AX
+	CMPQ        AX, CX
+	JL          next162
+
+done163:
+	NOP
+	VZEROUPPER
+	RET
+
+// func logAsm(dst []float32, x []float32, wide bool)
+// Requires: AVX, AVX2, AVX512F, FMA3
+TEXT ·logAsm(SB), NOSPLIT, $0-49
 	MOVQ         dst_len+8(FP), CX
 	XORQ         AX, AX
 	MOVB         wide+48(FP), DL
@@ -3965,117 +4149,107 @@ TEXT ·expAsm(SB), NOSPLIT, $0-49
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done157
+	JGE          done165
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         x_base+24(FP), SI
-	MOVQ         $0xc2700000c2700000, DI
+	MOVQ         $0x3f3504f33f3504f3, DI
 	VMOVQ        DI, X0
 	VPBROADCASTQ X0, Z0
-	MOVQ         $0x3fb8aa3b3fb8aa3b, DI
+	MOVQ         $0x3f8000003f800000, DI
 	VMOVQ        DI, X1
 	VPBROADCASTQ X1, Z1
-	MOVQ         $0x3f8000003f800000, DI
+	MOVQ         $0x3f3172183f317218, DI
 	VMOVQ        DI, X2
 	VPBROADCASTQ X2, Z2
-	MOVQ         $0x3f3172183f317218, DI
+	MOVQ         $0x3e9249253e924925, DI
 	VMOVQ        DI, X3
 	VPBROADCASTQ X3, Z3
-	MOVQ         $0x3e75fdf03e75fdf0, DI
+	MOVQ         $0x3ecccccd3ecccccd, DI
 	VMOVQ        DI, X4
 	VPBROADCASTQ X4, Z4
-	MOVQ         $0x3d6358473d635847, DI
+	MOVQ         $0x3f2aaaab3f2aaaab, DI
 	VMOVQ        DI, X5
 	VPBROADCASTQ X5, Z5
-	MOVQ         $0x3c1d955b3c1d955b, DI
+	MOVQ         $0x4000000040000000, DI
 	VMOVQ        DI, X6
 	VPBROADCASTQ X6, Z6
-	MOVQ         $0x3aaec3ff3aaec3ff, DI
-	VMOVQ        DI, X7
-	VPBROADCASTQ X7, Z7
-	MOVQ         $0x3921848939218489, DI
-	VMOVQ        DI, X8
-	VPBROADCASTQ X8, Z8
 
-next156:
-	VMOVUPS     (SI)(AX*4), Z9
-	VMAXPS      Z0, Z9, Z9
-	VMULPS      Z1, Z9, Z9
-	VCVTPS2DQ   Z9, Z10
-	VCVTDQ2PS   Z10, Z11
-	VSUBPS      Z11, Z9, Z9
-	VMOVAPS     Z8, Z11
-	VFMADD213PS Z7, Z9, Z11
-	VFMADD213PS Z6, Z9, Z11
-	VFMADD213PS Z5, Z9, Z11
-	VFMADD213PS Z4, Z9, Z11
-	VFMADD213PS Z3, Z9, Z11
-	VFMADD213PS Z2, Z9, Z11
-	VPSLLD      $0x17, Z10, Z10
-	VPADDD      Z10, Z11, Z11
-	VMOVUPS     Z11, (BX)(AX*4)
+next164:
+	VMOVUPS     (SI)(AX*4), Z7
+	VPSUBD      Z0, Z7, Z8
+	VPSRAD      $0x17, Z8, Z8
+	VPSLLD      $0x17, Z8, Z9
+	VPSUBD      Z9, Z7, Z7
+	VADDPS      Z1, Z7, Z9
+	VSUBPS      Z1, Z7, Z7
+	VDIVPS      Z9, Z7, Z7
+	VMULPS      Z7, Z7, Z9
+	VMOVAPS     Z3, Z10
+	VFMADD213PS Z4, Z9, Z10
+	VFMADD213PS Z5, Z9, Z10
+	VFMADD213PS Z6, Z9, Z10
+	VMULPS      Z7, Z10, Z10
+	VCVTDQ2PS   Z8, Z7
+	VFMADD231PS Z7, Z2, Z10
+	VMOVUPS     Z10, (BX)(AX*4)
 	ADDQ        $0x10, AX
 	CMPQ        AX, DX
-	JL          next156
+	JL          next164
 
-done157:
+done165:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done159
+	JGE          done167
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         x_base+24(FP), BX
-	MOVQ         $0xc2700000c2700000, SI
+	MOVQ         $0x3f3504f33f3504f3, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
-	MOVQ         $0x3fb8aa3b3fb8aa3b, SI
+	MOVQ         $0x3f8000003f800000, SI
 	VMOVQ        SI, X1
 	VPBROADCASTQ X1, Y1
-	MOVQ         $0x3f8000003f800000, SI
+	MOVQ         $0x3f3172183f317218, SI
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
-	MOVQ         $0x3f3172183f317218, SI
+	MOVQ         $0x3e9249253e924925, SI
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Y3
-	MOVQ         $0x3e75fdf03e75fdf0, SI
+	MOVQ         $0x3ecccccd3ecccccd, SI
 	VMOVQ        SI, X4
 	VPBROADCASTQ X4, Y4
-	MOVQ         $0x3d6358473d635847, SI
+	MOVQ         $0x3f2aaaab3f2aaaab, SI
 	VMOVQ        SI, X5
 	VPBROADCASTQ X5, Y5
-	MOVQ         $0x3c1d955b3c1d955b, SI
+	MOVQ         $0x4000000040000000, SI
 	VMOVQ        SI, X6
 	VPBROADCASTQ X6, Y6
-	MOVQ         $0x3aaec3ff3aaec3ff, SI
-	VMOVQ        SI, X7
-	VPBROADCASTQ X7, Y7
-	MOVQ         $0x3921848939218489, SI
-	VMOVQ        SI, X8
-	VPBROADCASTQ X8, Y8
 
-next158:
-	VMOVUPS     (BX)(AX*4), Y9
-	VMAXPS      Y0, Y9, Y9
-	VMULPS      Y1, Y9, Y9
-	VCVTPS2DQ   Y9, Y10
-	VCVTDQ2PS   Y10, Y11
-	VSUBPS      Y11, Y9, Y9
-	VMOVAPS     Y8, Y11
-	VFMADD213PS Y7, Y9, Y11
-	VFMADD213PS Y6, Y9, Y11
-	VFMADD213PS Y5, Y9, Y11
-	VFMADD213PS Y4, Y9, Y11
-	VFMADD213PS Y3, Y9, Y11
-	VFMADD213PS Y2, Y9, Y11
-	VPSLLD      $0x17, Y10, Y10
-	VPADDD      Y10, Y11, Y11
-	VMOVUPS     Y11, (DX)(AX*4)
+next166:
+	VMOVUPS     (BX)(AX*4), Y7
+	VPSUBD      Y0, Y7, Y8
+	VPSRAD      $0x17, Y8, Y8
+	VPSLLD      $0x17, Y8, Y9
+	VPSUBD      Y9, Y7, Y7
+	VADDPS      Y1, Y7, Y9
+	VSUBPS      Y1, Y7, Y7
+	VDIVPS      Y9, Y7, Y7
+	VMULPS      Y7, Y7, Y9
+	VMOVAPS     Y3, Y10
+	VFMADD213PS Y4, Y9, Y10
+	VFMADD213PS Y5, Y9, Y10
+	VFMADD213PS Y6, Y9, Y10
+	VMULPS      Y7, Y10, Y10
+	VCVTDQ2PS   Y8, Y7
+	VFMADD231PS Y7, Y2, Y10
+	VMOVUPS     Y10, (DX)(AX*4)
 	ADDQ        $0x08, AX
 	CMPQ        AX, CX
-	JL          next158
+	JL          next166
 
-done159:
+done167:
 	NOP
 	VZEROUPPER
 	RET
@@ -4091,41 +4265,41 @@ TEXT ·reluAsm(SB), NOSPLIT, $0-49
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done161
+	JGE          done169
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         x_base+24(FP), SI
 	MOVQ         $0x0000000000000000, DI
 	VMOVQ        DI, X0
 	VPBROADCASTQ X0, Z0
 
-next160:
+next168:
 	VMAXPS  (SI)(AX*4), Z0, Z1
 	VMOVUPS Z1, (BX)(AX*4)
 	ADDQ    $0x10, AX
 	CMPQ    AX, DX
-	JL      next160
+	JL      next168
 
-done161:
+done169:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done163
+	JGE          done171
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         x_base+24(FP), BX
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
 
-next162:
+next170:
 	VMAXPS  (BX)(AX*4), Y0, Y1
 	VMOVUPS Y1, (DX)(AX*4)
 	ADDQ    $0x08, AX
 	CMPQ    AX, CX
-	JL      next162
+	JL      next170
 
-done163:
+done171:
 	NOP
 	VZEROUPPER
 	RET
@@ -4141,7 +4315,7 @@ TEXT ·reluSlopeAsm(SB), NOSPLIT, $0-73
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done165
+	JGE          done173
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         grad_base+24(FP), SI
 	MOVQ         y_base+48(FP), DI
@@ -4149,7 +4323,7 @@ TEXT ·reluSlopeAsm(SB), NOSPLIT, $0-73
 	VMOVQ        R8, X0
 	VPBROADCASTQ X0, Z0
 
-next164:
+next172:
 	VSUBPS   (DI)(AX*4), Z0, Z1
 	VMOVUPS  (SI)(AX*4), Z2
 	VPMOVD2M Z1, K1
@@ -4158,15 +4332,15 @@ next164:
 	VMOVUPS  Z1, (BX)(AX*4)
 	ADDQ     $0x10, AX
 	CMPQ     AX, DX
-	JL       next164
+	JL       next172
 
-done165:
+done173:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done167
+	JGE          done175
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         grad_base+24(FP), BX
 	MOVQ         y_base+48(FP), SI
@@ -4174,16 +4348,16 @@ avx2:
 	VMOVQ        DI, X0
 	VPBROADCASTQ X0, Y0
 
-next166:
+next174:
 	VSUBPS    (SI)(AX*4), Y0, Y1
 	VMOVUPS   (BX)(AX*4), Y2
 	VBLENDVPS Y1, Y2, Y0, Y1
 	VMOVUPS   Y1, (DX)(AX*4)
 	ADDQ      $0x08, AX
 	CMPQ      AX, CX
-	JL        next166
+	JL        next174
 
-done167:
+done175:
 	NOP
 	VZEROUPPER
 	RET
@@ -4199,7 +4373,7 @@ TEXT ·seluAsm(SB), NOSPLIT, $0-49
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done169
+	JGE          done177
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         x_base+24(FP), SI
 	MOVQ         $0xc2700000c2700000, DI
@@ -4236,7 +4410,7 @@ TEXT ·seluAsm(SB), NOSPLIT, $0-49
 	VMOVQ        DI, X10
 	VPBROADCASTQ X10, Z10
 
-next168:
+next176:
 	VMOVUPS     (SI)(AX*4), Z11
 	VMAXPS      Z0, Z11, Z12
 	VMULPS      Z1, Z12, Z12
@@ -4260,15 +4434,15 @@ next168:
 	VMOVUPS     Z11, (BX)(AX*4)
 	ADDQ        $0x10, AX
 	CMPQ        AX, DX
-	JL          next168
+	JL          next176
 
-done169:
+done177:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done171
+	JGE          done179
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         x_base+24(FP), BX
 	MOVQ         $0xc2700000c2700000, SI
@@ -4305,7 +4479,7 @@ avx2:
 	VMOVQ        SI, X10
 	VPBROADCASTQ X10, Y10
 
-next170:
+next178:
 	VMOVUPS     (BX)(AX*4), Y11
 	VMAXPS      Y0, Y11, Y12
 	VMULPS      Y1, Y12, Y12
@@ -4327,9 +4501,9 @@ next170:
 	VMOVUPS     Y11, (DX)(AX*4)
 	ADDQ        $0x08, AX
 	CMPQ        AX, CX
-	JL          next170
+	JL          next178
 
-done171:
+done179:
 	NOP
 	VZEROUPPER
 	RET
@@ -4345,7 +4519,7 @@ TEXT ·seluSlopeAsm(SB), NOSPLIT, $0-73
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done173
+	JGE          done181
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         grad_base+24(FP), SI
 	MOVQ         y_base+48(FP), DI
@@ -4356,7 +4530,7 @@ TEXT ·seluSlopeAsm(SB), NOSPLIT, $0-73
 	VMOVQ        R8, X1
 	VPBROADCASTQ X1, Z1
 
-next172:
+next180:
 	VMOVUPS  (DI)(AX*4), Z2
 	VADDPS   Z1, Z2, Z3
 	VPMOVD2M Z2, K1
@@ -4366,15 +4540,15 @@ next172:
 	VMOVUPS  Z2, (BX)(AX*4)
 	ADDQ     $0x10, AX
 	CMPQ     AX, DX
-	JL       next172
+	JL       next180
 
-done173:
+done181:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done175
+	JGE          done183
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         grad_base+24(FP), BX
 	MOVQ         y_base+48(FP), SI
@@ -4385,7 +4559,7 @@ avx2:
 	VMOVQ        DI, X1
 	VPBROADCASTQ X1, Y1
 
-next174:
+next182:
 	VMOVUPS   (SI)(AX*4), Y2
 	VADDPS    Y1, Y2, Y3
 	VBLENDVPS Y2, Y3, Y0, Y2
@@ -4393,10 +4567,120 @@ next174:
 	VMOVUPS   Y2, (DX)(AX*4)
 	ADDQ      $0x08, AX
 	CMPQ      AX, CX
-	JL        next174
+	JL        next182
 
-done175:
+done183:
 	NOP
+	VZEROUPPER
+	RET
+
+// func dotAsm(result *float32, a []float32, b []float32, wide bool)
+// Requires: AVX, AVX2, FMA3
+TEXT ·dotAsm(SB), NOSPLIT, $0-57
+	MOVQ         a_len+16(FP), CX
+	XORQ         AX, AX
+	MOVQ         a_base+8(FP), DX
+	MOVQ         b_base+32(FP), BX
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	VMOVAPS      Y0, Y1
+	VMOVAPS      Y0, Y2
+	VMOVAPS      Y0, Y3
+	MOVQ         CX, SI
+	ANDQ         $-32, SI
+	CMPQ         AX, SI
+	JGE          done185
+
+next184:
+	VMOVUPS     (DX)(AX*4), Y4
+	VFMADD231PS (BX)(AX*4), Y4, Y0
+	VMOVUPS     32(DX)(AX*4), Y4
+	VFMADD231PS 32(BX)(AX*4), Y4, Y1
+	VMOVUPS     64(DX)(AX*4), Y4
+	VFMADD231PS 64(BX)(AX*4), Y4, Y2
+	VMOVUPS     96(DX)(AX*4), Y4
+	VFMADD231PS 96(BX)(AX*4), Y4, Y3
+	ADDQ        $0x20, AX
+	CMPQ        AX, SI
+	JL          next184
+
+done185:
+	ANDQ $-8, CX
+	CMPQ AX, CX
+	JGE  done187
+
+next186:
+	VMOVUPS     (DX)(AX*4), Y4
+	VFMADD231PS (BX)(AX*4), Y4, Y0
+	ADDQ        $0x08, AX
+	CMPQ        AX, CX
+	JL          next186
+
+done187:
+	VADDPS     Y0, Y1, Y0
+	VADDPS     Y2, Y3, Y1
+	VADDPS     Y0, Y1, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	MOVQ       result+0(FP), AX
+	VMOVSS     X0, (AX)
+	VZEROUPPER
+	RET
+
+// func maxAsm(result *float32, a []float32, wide bool)
+// Requires: AVX, AVX2
+TEXT ·maxAsm(SB), NOSPLIT, $0-33
+	MOVQ         a_len+16(FP), CX
+	XORQ         AX, AX
+	MOVQ         a_base+8(FP), DX
+	MOVQ         $0xff800000ff800000, BX
+	VMOVQ        BX, X0
+	VPBROADCASTQ X0, Y0
+	VMOVAPS      Y0, Y1
+	VMOVAPS      Y0, Y2
+	VMOVAPS      Y0, Y3
+	MOVQ         CX, BX
+	ANDQ         $-32, BX
+	CMPQ         AX, BX
+	JGE          done189
+
+next188:
+	VMAXPS (DX)(AX*4), Y0, Y0
+	VMAXPS 32(DX)(AX*4), Y1, Y1
+	VMAXPS 64(DX)(AX*4), Y2, Y2
+	VMAXPS 96(DX)(AX*4), Y3, Y3
+	ADDQ   $0x20, AX
+	CMPQ   AX, BX
+	JL     next188
+
+done189:
+	ANDQ $-8, CX
+	CMPQ AX, CX
+	JGE  done191
+
+next190:
+	VMAXPS (DX)(AX*4), Y0, Y0
+	ADDQ   $0x08, AX
+	CMPQ   AX, CX
+	JL     next190
+
+done191:
+	VMAXPS     Y0, Y1, Y0
+	VMAXPS     Y2, Y3, Y1
+	VMAXPS     Y0, Y1, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VMAXPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VMAXPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VMAXPS     Y1, Y0, Y0
+	MOVQ       result+0(FP), AX
+	VMOVSS     X0, (AX)
 	VZEROUPPER
 	RET
 
@@ -4411,7 +4695,7 @@ TEXT ·adamAsm(SB), NOSPLIT, $0-117
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done177
+	JGE          done193
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         grad_base+24(FP), SI
 	MOVQ         mean_base+48(FP), DI
@@ -4433,7 +4717,7 @@ TEXT ·adamAsm(SB), NOSPLIT, $0-117
 	VPBROADCASTQ X7, Z7
 	VSUBPS       Z1, Z7, Z7
 
-next176:
+next192:
 	VADDPS       (SI)(AX*4), Z2, Z8
 	VMULPS       (DI)(AX*4), Z0, Z9
 	VFMADD231PS  Z8, Z6, Z9
@@ -4450,15 +4734,15 @@ next176:
 	VMOVUPS      Z8, (BX)(AX*4)
 	ADDQ         $0x10, AX
 	CMPQ         AX, DX
-	JL           next176
+	JL           next192
 
-done177:
+done193:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done179
+	JGE          done195
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         grad_base+24(FP), BX
 	MOVQ         mean_base+48(FP), SI
@@ -4480,7 +4764,7 @@ avx2:
 	VPBROADCASTQ X7, Y7
 	VSUBPS       Y1, Y7, Y7
 
-next178:
+next194:
 	VADDPS       (BX)(AX*4), Y2, Y8
 	VMULPS       (SI)(AX*4), Y0, Y9
 	VFMADD231PS  Y8, Y6, Y9
@@ -4497,9 +4781,9 @@ next178:
 	VMOVUPS      Y8, (DX)(AX*4)
 	ADDQ         $0x08, AX
 	CMPQ         AX, CX
-	JL           next178
+	JL           next194
 
-done179:
+done195:
 	NOP
 	VZEROUPPER
 	RET
@@ -4586,7 +4870,7 @@ TEXT ·eraseAsm(SB), NOSPLIT, $0-53
 	VPBROADCASTQ X11, Z11
 	MOVQ         rows+24(FP), SI
 
-row180:
+row196:
 	MOVLQZX      (DX), DI
 	LEAQ         (CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -4660,7 +4944,7 @@ row180:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row180
+	JNZ          row196
 	VZEROUPPER
 	RET
 
@@ -4705,7 +4989,7 @@ avx2:
 	VPBROADCASTQ X7, Y7
 	MOVQ         rows+24(FP), SI
 
-row181:
+row197:
 	MOVLQZX      (DX), DI
 	LEAQ         (CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -4746,7 +5030,7 @@ row181:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row181
+	JNZ          row197
 	MOVQ         dst+0(FP), AX
 	MOVQ         codes+8(FP), CX
 	MOVQ         draws+16(FP), DX
@@ -4787,7 +5071,7 @@ row181:
 	VPBROADCASTQ X7, Y7
 	MOVQ         rows+24(FP), SI
 
-row182:
+row198:
 	MOVLQZX      (DX), DI
 	LEAQ         32(CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -4828,7 +5112,7 @@ row182:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row182
+	JNZ          row198
 	MOVQ         dst+0(FP), AX
 	MOVQ         codes+8(FP), CX
 	MOVQ         draws+16(FP), DX
@@ -4869,7 +5153,7 @@ row182:
 	VPBROADCASTQ X7, Y7
 	MOVQ         rows+24(FP), SI
 
-row183:
+row199:
 	MOVLQZX      (DX), DI
 	LEAQ         64(CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -4910,7 +5194,7 @@ row183:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row183
+	JNZ          row199
 	MOVQ         dst+0(FP), AX
 	MOVQ         codes+8(FP), CX
 	MOVQ         draws+16(FP), DX
@@ -4951,7 +5235,7 @@ row183:
 	VPBROADCASTQ X7, Y7
 	MOVQ         rows+24(FP), SI
 
-row184:
+row200:
 	MOVLQZX      (DX), DI
 	LEAQ         96(CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -4992,7 +5276,7 @@ row184:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row184
+	JNZ          row200
 	VZEROUPPER
 	RET
 
@@ -5011,10 +5295,10 @@ TEXT ·sparseAsm(SB), NOSPLIT, $0-41
 	MOVQ  counts+24(FP), SI
 	MOVQ  columns+32(FP), DI
 
-column185:
+column201:
 	MOVLQZX (SI), R8
 	TESTQ   R8, R8
-	JZ      empty186
+	JZ      empty202
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -5024,7 +5308,7 @@ column185:
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
 
-entry187:
+entry203:
 	VBROADCASTSS 4(BX), Z8
 	MOVLQZX      (BX), R9
 	ADDQ         DX, R9
@@ -5038,7 +5322,7 @@ entry187:
 	VFMADD231PS  448(R9), Z8, Z7
 	ADDQ         $0x00000008, BX
 	DECQ         R8
-	JNZ          entry187
+	JNZ          entry203
 	VMOVUPS      Z0, (AX)
 	VMOVUPS      Z1, 64(AX)
 	VMOVUPS      Z2, 128(AX)
@@ -5048,12 +5332,12 @@ entry187:
 	VMOVUPS      Z6, 128(CX)
 	VMOVUPS      Z7, 192(CX)
 
-empty186:
+empty202:
 	ADDQ $0x00000004, SI
 	ADDQ $0x00000100, AX
 	ADDQ $0x00000100, CX
 	DECQ DI
-	JNZ  column185
+	JNZ  column201
 	VZEROUPPER
 	RET
 
@@ -5067,10 +5351,10 @@ avx2:
 	MOVQ counts+24(FP), SI
 	MOVQ columns+32(FP), DI
 
-column188:
+column204:
 	MOVLQZX (SI), R8
 	TESTQ   R8, R8
-	JZ      empty189
+	JZ      empty205
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -5080,7 +5364,7 @@ column188:
 	VMOVUPS 192(AX), Y6
 	VMOVUPS 224(AX), Y7
 
-entry190:
+entry206:
 	VBROADCASTSS 4(BX), Y8
 	MOVLQZX      (BX), R9
 	ADDQ         DX, R9
@@ -5094,7 +5378,7 @@ entry190:
 	VFMADD231PS  224(R9), Y8, Y7
 	ADDQ         $0x00000008, BX
 	DECQ         R8
-	JNZ          entry190
+	JNZ          entry206
 	VMOVUPS      Y0, (AX)
 	VMOVUPS      Y1, 32(AX)
 	VMOVUPS      Y2, 64(AX)
@@ -5104,12 +5388,12 @@ entry190:
 	VMOVUPS      Y6, 192(AX)
 	VMOVUPS      Y7, 224(AX)
 
-empty189:
+empty205:
 	ADDQ $0x00000004, SI
 	ADDQ $0x00000100, AX
 	ADDQ $0x00000100, CX
 	DECQ DI
-	JNZ  column188
+	JNZ  column204
 	MOVQ dst+0(FP), AX
 	MOVQ columns+32(FP), CX
 	SHLQ $0x08, CX
@@ -5119,10 +5403,10 @@ empty189:
 	MOVQ counts+24(FP), SI
 	MOVQ columns+32(FP), DI
 
-column191:
+column207:
 	MOVLQZX (SI), R8
 	TESTQ   R8, R8
-	JZ      empty192
+	JZ      empty208
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	VMOVUPS 64(CX), Y2
@@ -5132,7 +5416,7 @@ column191:
 	VMOVUPS 192(CX), Y6
 	VMOVUPS 224(CX), Y7
 
-entry193:
+entry209:
 	VBROADCASTSS 4(BX), Y8
 	MOVLQZX      (BX), R9
 	ADDQ         DX, R9
@@ -5146,7 +5430,7 @@ entry193:
 	VFMADD231PS  480(R9), Y8, Y7
 	ADDQ         $0x00000008, BX
 	DECQ         R8
-	JNZ          entry193
+	JNZ          entry209
 	VMOVUPS      Y0, (CX)
 	VMOVUPS      Y1, 32(CX)
 	VMOVUPS      Y2, 64(CX)
@@ -5156,12 +5440,12 @@ entry193:
 	VMOVUPS      Y6, 192(CX)
 	VMOVUPS      Y7, 224(CX)
 
-empty192:
+empty208:
 	ADDQ $0x00000004, SI
 	ADDQ $0x00000100, AX
 	ADDQ $0x00000100, CX
 	DECQ DI
-	JNZ  column191
+	JNZ  column207
 	VZEROUPPER
 	RET
 
@@ -5176,7 +5460,7 @@ TEXT ·weighByClassAsm(SB), NOSPLIT, $0-49
 	MOVQ  classes+24(FP), DX
 	MOVQ  fours+40(FP), BX
 
-four194:
+four210:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -5197,7 +5481,7 @@ four194:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row195:
+row211:
 	VMOVUPS     (SI), Z16
 	VMOVUPS     64(SI), Z17
 	VMOVUPS     128(SI), Z18
@@ -5229,7 +5513,7 @@ row195:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row195
+	JNZ         row211
 	VMOVUPS     Z0, (AX)
 	VMOVUPS     Z1, 64(AX)
 	VMOVUPS     Z2, 128(AX)
@@ -5249,7 +5533,7 @@ row195:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four194
+	JNZ         four210
 	VZEROUPPER
 	RET
 
@@ -5259,7 +5543,7 @@ avx2:
 	MOVQ classes+24(FP), DX
 	MOVQ fours+40(FP), BX
 
-four196:
+four212:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 256(AX), Y2
@@ -5272,7 +5556,7 @@ four196:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row197:
+row213:
 	VMOVUPS     (SI), Y8
 	VMOVUPS     32(SI), Y9
 	MOVBQZX     (DI), R9
@@ -5294,7 +5578,7 @@ row197:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row197
+	JNZ         row213
 	VMOVUPS     Y0, (AX)
 	VMOVUPS     Y1, 32(AX)
 	VMOVUPS     Y2, 256(AX)
@@ -5306,13 +5590,13 @@ row197:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four196
+	JNZ         four212
 	MOVQ        sums+0(FP), AX
 	MOVQ        weights+16(FP), CX
 	MOVQ        classes+24(FP), DX
 	MOVQ        fours+40(FP), BX
 
-four198:
+four214:
 	VMOVUPS 64(AX), Y0
 	VMOVUPS 96(AX), Y1
 	VMOVUPS 320(AX), Y2
@@ -5325,7 +5609,7 @@ four198:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row199:
+row215:
 	VMOVUPS     64(SI), Y8
 	VMOVUPS     96(SI), Y9
 	MOVBQZX     (DI), R9
@@ -5347,7 +5631,7 @@ row199:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row199
+	JNZ         row215
 	VMOVUPS     Y0, 64(AX)
 	VMOVUPS     Y1, 96(AX)
 	VMOVUPS     Y2, 320(AX)
@@ -5359,13 +5643,13 @@ row199:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four198
+	JNZ         four214
 	MOVQ        sums+0(FP), AX
 	MOVQ        weights+16(FP), CX
 	MOVQ        classes+24(FP), DX
 	MOVQ        fours+40(FP), BX
 
-four200:
+four216:
 	VMOVUPS 128(AX), Y0
 	VMOVUPS 160(AX), Y1
 	VMOVUPS 384(AX), Y2
@@ -5378,7 +5662,7 @@ four200:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row201:
+row217:
 	VMOVUPS     128(SI), Y8
 	VMOVUPS     160(SI), Y9
 	MOVBQZX     (DI), R9
@@ -5400,7 +5684,7 @@ row201:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row201
+	JNZ         row217
 	VMOVUPS     Y0, 128(AX)
 	VMOVUPS     Y1, 160(AX)
 	VMOVUPS     Y2, 384(AX)
@@ -5412,13 +5696,13 @@ row201:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four200
+	JNZ         four216
 	MOVQ        sums+0(FP), AX
 	MOVQ        weights+16(FP), CX
 	MOVQ        classes+24(FP), DX
 	MOVQ        fours+40(FP), BX
 
-four202:
+four218:
 	VMOVUPS 192(AX), Y0
 	VMOVUPS 224(AX), Y1
 	VMOVUPS 448(AX), Y2
@@ -5431,7 +5715,7 @@ four202:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row203:
+row219:
 	VMOVUPS     192(SI), Y8
 	VMOVUPS     224(SI), Y9
 	MOVBQZX     (DI), R9
@@ -5453,7 +5737,7 @@ row203:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row203
+	JNZ         row219
 	VMOVUPS     Y0, 192(AX)
 	VMOVUPS     Y1, 224(AX)
 	VMOVUPS     Y2, 448(AX)
@@ -5465,6 +5749,6 @@ row203:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four202
+	JNZ         four218
 	VZEROUPPER
 	RET

@@ -27,10 +27,16 @@ func scaleAsm(dst, x []float32, scale float32, wide bool) {
 func raisePeaksAsm(dst, a, b []float32, shift, scale float32, wide bool) {
 }
 
+func parabolaAsm(dst, x []float32, shift, scale, floor float32, wide bool) {
+}
+
 func centreCodesAsm(dst []float32, codes []int16, mean []float32, wide bool) {
 }
 
-func expAsm(dst, x []float32, wide bool) {
+func expAsm(dst, x []float32, shift float32, wide bool) {
+}
+
+func logAsm(dst, x []float32, wide bool) {
 }
 
 func reluAsm(dst, x []float32, wide bool) {
@@ -43,6 +49,12 @@ func seluAsm(dst, x []float32, wide bool) {
 }
 
 func seluSlopeAsm(dst, grad, y []float32, wide bool) {
+}
+
+func dotAsm(result *float32, a, b []float32, wide bool) {
+}
+
+func maxAsm(result *float32, a []float32, wide bool) {
 }
 
 func adamAsm(dst, grad, mean, square []float32, beta1, beta2, rate, epsilon, keep float32, wide bool) {

@@ -62,15 +62,69 @@ func Scale(dst, x []float32, scale float32) {
 
 // Exp sets dst to e^x, for x up to 88, to five digits or more. Below -60 it
 // gives e^-60, which keeps later products clear of the slow subnormal numbers.
-func Exp(dst, x []float32) {
+func Exp(dst, x []float32) { ExpShifted(dst, x, 0) }
+
+// ExpShifted is Exp of x + shift.
+func ExpShifted(dst, x []float32, shift float32) {
 	x = x[:len(dst)]
 	n := vectorPart(len(dst))
 	if n > 0 {
-		expAsm(dst[:n], x, simd.Wide())
+		expAsm(dst[:n], x, shift, simd.Wide())
 	}
 	for i := n; i < len(dst); i++ {
-		dst[i] = float32(math.Exp(float64(max(x[i], -60))))
+		dst[i] = float32(math.Exp(float64(max(x[i]+shift, -60))))
 	}
+}
+
+// Log sets dst to the natural logarithm of x, which is positive and normal, to six digits.
+func Log(dst, x []float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		logAsm(dst[:n], x, simd.Wide())
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = float32(math.Log(float64(x[i])))
+	}
+}
+
+// Parabola sets dst to scale * (x + shift)², or to floor where that is more.
+func Parabola(dst, x []float32, shift, scale, floor float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		parabolaAsm(dst[:n], x, shift, scale, floor, simd.Wide())
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = max(scale*(x[i]+shift)*(x[i]+shift), floor)
+	}
+}
+
+// Dot returns the product of a with the start of b.
+func Dot(a, b []float32) (sum float32) {
+	b = b[:len(a)]
+	n := vectorPart(len(a))
+	if n > 0 {
+		dotAsm(&sum, a[:n], b, simd.Wide())
+	}
+	for i := n; i < len(a); i++ {
+		sum += a[i] * b[i]
+	}
+	return sum
+}
+
+// Max returns the largest of values, which are not NaN.
+func Max(values []float32) float32 {
+	top, n := float32(math.Inf(-1)), vectorPart(len(values))
+	if n > 0 {
+		maxAsm(&top, values[:n], simd.Wide())
+	}
+	for _, v := range values[n:] {
+		if v > top {
+			top = v
+		}
+	}
+	return top
 }
 
 // ReLU sets dst to max(x, 0).

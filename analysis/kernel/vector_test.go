@@ -24,17 +24,22 @@ func matchesTwin[T float32 | float64](t *testing.T, name string, tolerance float
 
 func TestVectorKernelsMatchTheirTwins(t *testing.T) {
 	for name, run := range map[string]func(a, b, c, positive []float32){
-		"MulAdd":    MulAdd,
-		"AddScaled": func(a, b, c, _ []float32) { AddScaled(a, b, c, -0.3) },
-		"Scale":     func(a, b, _, _ []float32) { Scale(a, b, 7) },
-		"Exp":       func(a, b, _, _ []float32) { Scale(a, b, 20); Exp(a, a) },
-		"ReLU":      func(a, b, _, _ []float32) { ReLU(a, b) },
-		"ReLUSlope": func(a, b, c, _ []float32) { ReLU(c, c); ReLUSlope(a, b, c) },
-		"SELU":      func(a, b, c, _ []float32) { SELU(a, b); Scale(c, c, 100); SELU(c, c) },
-		"SELUSlope": func(a, b, c, _ []float32) { SELUSlope(a, b, c) },
-		"Adam":      func(a, b, c, d []float32) { Adam(a, b, c, d, 0.9, 0.99, 0.1, 0.01, 0.95) },
-		"Multiply":  func(a, b, c, _ []float32) { Multiply(a, b, c) },
-		"Sum":       func(a, _, _, d []float32) { copy(a, []float32{Sum(d)}) },
+		"MulAdd":     MulAdd,
+		"AddScaled":  func(a, b, c, _ []float32) { AddScaled(a, b, c, -0.3) },
+		"Scale":      func(a, b, _, _ []float32) { Scale(a, b, 7) },
+		"Exp":        func(a, b, _, _ []float32) { Scale(a, b, 20); Exp(a, a) },
+		"ExpShifted": func(a, b, _, _ []float32) { ExpShifted(a, b, -3) },
+		"Log":        func(a, _, _, d []float32) { Scale(a, d, 1e-30); Log(a, a); Log(d, d) },
+		"Parabola":   func(a, b, _, _ []float32) { Parabola(a, b, 0.5, -2, -3) },
+		"Dot":        func(a, b, _, d []float32) { Multiply(b, b, b); copy(a, []float32{Dot(b, d)}) },
+		"Max":        func(a, b, _, d []float32) { Scale(d, d, -1); copy(a, []float32{Max(b), Max(d)}) },
+		"ReLU":       func(a, b, _, _ []float32) { ReLU(a, b) },
+		"ReLUSlope":  func(a, b, c, _ []float32) { ReLU(c, c); ReLUSlope(a, b, c) },
+		"SELU":       func(a, b, c, _ []float32) { SELU(a, b); Scale(c, c, 100); SELU(c, c) },
+		"SELUSlope":  func(a, b, c, _ []float32) { SELUSlope(a, b, c) },
+		"Adam":       func(a, b, c, d []float32) { Adam(a, b, c, d, 0.9, 0.99, 0.1, 0.01, 0.95) },
+		"Multiply":   func(a, b, c, _ []float32) { Multiply(a, b, c) },
+		"Sum":        func(a, _, _, d []float32) { copy(a, []float32{Sum(d)}) },
 		"CentreCodes": func(a, b, _, _ []float32) {
 			CentreCodes(a, extremeCodes(rand.New(rand.NewPCG(1, 2)), len(a)), b)
 		},
@@ -50,6 +55,21 @@ func TestVectorKernelsMatchTheirTwins(t *testing.T) {
 			}
 			return all
 		})
+	}
+}
+
+// Correlations rest on logarithms very near zero.
+func TestLogHasSixDigitsEverywhere(t *testing.T) {
+	var x []float32
+	for v := 1e-36; v < 1e36; v *= 1.013 {
+		x = append(x, float32(v), float32(1+v), float32(1/(1+v)))
+	}
+	got := make([]float32, len(x))
+	Log(got, x)
+	for i, v := range x {
+		if want := math.Log(float64(v)); math.Abs(float64(got[i])-want) > 1e-6*math.Abs(want) {
+			t.Fatalf("ln %g is %g, not %g", v, want, got[i])
+		}
 	}
 }
 

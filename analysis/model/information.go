@@ -2,25 +2,9 @@ package model
 
 import (
 	"math"
-	"slices"
+
+	"github.com/leakloop/leakloop/analysis/kernel"
 )
-
-// LogSum returns the logarithm of the sum of the exponentials of logs.
-func LogSum[T float32 | float64](logs []T) float64 {
-	top, sum := float64(slices.Max(logs)), 0.0
-	for _, v := range logs {
-		sum += math.Exp(float64(v) - top)
-	}
-	return top + math.Log(sum)
-}
-
-// Posterior turns the log-likelihoods of equally likely classes into their probabilities, in place.
-func Posterior[T float32 | float64](logs []T) {
-	total := LogSum(logs)
-	for i, v := range logs {
-		logs[i] = T(math.Exp(float64(v) - total))
-	}
-}
 
 // Interval is a figure with the ends of its 95% confidence interval.
 type Interval struct {
@@ -45,9 +29,12 @@ func (m *Mean) Interval() Interval {
 	return Interval{mean, mean - margin, mean + margin}
 }
 
-// Perceived returns log2 of the posterior over the prior of one trace's true class, given the log-likelihoods of
-// equally likely classes. Its Mean over traces that the model has not seen is the perceived information,
+// Perceived returns log2 of the posterior over the prior of one trace's true class, given the log-likelihoods of up
+// to 256 equally likely classes. Its Mean over traces that the model has not seen is the perceived information,
 // which lies below the mutual information, and is negative for a model that misleads.
 func Perceived(logs []float32, class int) float64 {
-	return (float64(logs[class]) - LogSum(logs) + math.Log(float64(len(logs)))) / math.Ln2
+	var room [256]float32
+	top, odds := kernel.Max(logs), room[:len(logs)]
+	kernel.ExpShifted(odds, logs, -top)
+	return (float64(logs[class]-top) - math.Log(float64(kernel.Sum(odds))) + math.Log(float64(len(logs)))) / math.Ln2
 }

@@ -3,6 +3,7 @@ package model
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"gonum.org/v1/gonum/mat"
@@ -67,6 +68,18 @@ func TestRegressionIgnoresConstantAndRepeatedValues(t *testing.T) {
 	}
 }
 
+// posterior turns log-likelihoods into probabilities, in place.
+func posterior[T float32 | float64](logs []T) {
+	top, total := slices.Max(logs), T(0)
+	for i, v := range logs {
+		logs[i] = T(math.Exp(float64(v - top)))
+		total += logs[i]
+	}
+	for i := range logs {
+		logs[i] /= total
+	}
+}
+
 func TestTemplatesGiveTheGaussianPosterior(t *testing.T) {
 	for _, width := range []int{3, 9} {
 		const classes = 4
@@ -100,8 +113,8 @@ func TestTemplatesGiveTheGaussianPosterior(t *testing.T) {
 					distance := stat.Mahalanobis(wide(rows, width).RowView(i), mat.NewVecDense(width, g.Mean), &l)
 					want[class] = -(distance*distance + l.LogDet()) / 2
 				}
-				Posterior(got)
-				Posterior(want)
+				posterior(got)
+				posterior(want)
 				for class := range want {
 					if math.Abs(float64(got[class])-want[class]) > 1e-3 {
 						t.Fatalf("width %d, row %d: posterior %v, want %v", width, i, got, want)

@@ -1,5 +1,5 @@
 // Package model is the Gaussian leakage model of the profiled attackers: regression, LDA and QDA,
-// posteriors, and perceived information.
+// and perceived information.
 //
 // Observations come as rows of float32, one after another. Accumulators are fed in batches and
 // may be read at any time. None is safe for concurrent use: keep one for each worker, and merge them.

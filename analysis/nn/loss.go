@@ -11,12 +11,7 @@ import (
 func exponentials(dst, logits []float32, classes int) {
 	for at := 0; at < len(logits); at += classes {
 		row, out := logits[at:at+classes], dst[at:at+classes]
-		top := row[0]
-		for _, v := range row {
-			if v > top { // quicker than max, which looks out for NaN
-				top = v
-			}
-		}
+		top := kernel.Max(row)
 		for c, v := range row {
 			out[c] = v - top
 		}
@@ -56,12 +51,6 @@ func CrossEntropy(gradient, logits []float32, labels []byte) float64 {
 // LogSoftmax sets dst to the natural logarithms of the class probabilities, for
 // each row of logits. None is below about -60. Dst may be logits.
 func LogSoftmax(dst, logits []float32, classes int) {
-	exponentials(dst, logits, classes)
-	for at := 0; at < len(logits); at += classes {
-		row := dst[at : at+classes]
-		inverse := 1 / float64(kernel.Sum(row))
-		for c, v := range row {
-			row[c] = float32(math.Log(float64(v) * inverse))
-		}
-	}
+	Softmax(dst, logits, classes)
+	kernel.Log(dst[:len(logits)], dst)
 }

@@ -87,10 +87,16 @@ func TestKeyBitsMatchesCounting(t *testing.T) {
 	}
 }
 
-func TestQuickLog(t *testing.T) {
-	for x := 1e-7; x < 2; x *= 1.01 {
-		if math.Abs(quickLog(x)-math.Log(x)) > 1e-7 {
-			t.Fatalf("ln %g = %g", x, quickLog(x))
+func TestRegressionsAgreeAtEverySize(t *testing.T) {
+	var r2 [256]float32
+	for guess := range r2 {
+		r2[guess] = float32(math.Pow(0.92, float64(guess))) // from 1 to 6e-10
+	}
+	var scores [256]float64
+	AddRegressions(&scores, &r2, 1e7)
+	for guess, got := range scores {
+		if want := Regression(float64(r2[guess]), 1e7); math.Abs(got-want) > 1e-6*want {
+			t.Fatalf("%g scores %g, not %g", r2[guess], got, want)
 		}
 	}
 }

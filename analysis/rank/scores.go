@@ -20,21 +20,28 @@ type Scores [16][256]float64
 // Regression is the log-likelihood of a straight line with Gaussian noise that explains
 // the share r2 of the variance of n values, once its slope, offset and noise are integrated out.
 func Regression(r2 float64, n int) float64 {
-	rest := 1 - r2
-	if rest < 1e-6 {
-		rest = 1e-6 // what float32 sums can tell from a perfect fit
-	}
-	return -0.5 * float64(max(n-2, 0)) * quickLog(rest)
+	return -0.5 * float64(max(n-2, 0)) * math.Log1p(-min(r2, 1-leastRest))
 }
 
-// quickLog is the natural logarithm of a positive, normal x to within 1e-7, in a third of math.Log's time.
-func quickLog(x float64) float64 {
-	const rootHalf = 0x3fe6a09e667f3bcd
-	exponent := int64(math.Float64bits(x)-rootHalf) >> 52
-	m := math.Float64frombits(math.Float64bits(x) - uint64(exponent)<<52)
-	s := (m - 1) / (m + 1)
-	ss := s * s
-	return float64(exponent)*math.Ln2 + s*(2+ss*(2.0/3+ss*(2.0/5+ss*(2.0/7))))
+// leastRest is the unexplained share that float32 sums can tell from a perfect fit.
+const leastRest = 1e-6
+
+// AddRegressions adds the Regression of each guess's r2 to its score.
+func AddRegressions(scores *[256]float64, r2 *[256]float32, n int) {
+	var rest, logs [256]float32
+	for guess, explained := range r2 {
+		rest[guess] = 1 - explained
+		if rest[guess] < leastRest {
+			rest[guess] = leastRest
+		}
+	}
+	kernel.Log(logs[:], rest[:])
+	half := 0.5 * float64(max(n-2, 0))
+	for guess, log := range &logs {
+		// With millions of traces, much of a small r2 is what the subtraction rounded away. Near 1, that fades out.
+		lost := r2[guess] - (1 - rest[guess])
+		scores[guess] += half * float64(lost*rest[guess]-log)
+	}
 }
 
 // Rank returns the number of guesses at a byte that beat the true one. Ties count half, rounded up.

@@ -178,8 +178,10 @@ func (s *GuessSums) AddScores(scores *[256]float64) {
 	rounding, share := max(1e-3, 1e-5*s.N), 1/s.N // all that a constant prediction leaves of a spread
 	for guess, explained := range &best {
 		h := float64(s.H[guess])
+		best[guess] = 0
 		if spread := s.Common + float64(s.HH[guess]) - h*h*share; spread > rounding {
-			scores[guess] += rank.Regression(float64(explained)/spread, int(s.N))
+			best[guess] = explained / float32(spread)
 		}
 	}
+	rank.AddRegressions(scores, &best, int(s.N))
 }

@@ -36,11 +36,3 @@ func TestInvertAgreesWithGonum(t *testing.T) {
 		}
 	}
 }
-
-func TestQuickLog(t *testing.T) {
-	for x := 1e-7; x < 1e7; x *= 1.013 {
-		if got := quickLog(float32(x)); math.Abs(float64(got)-math.Log(x)) > 0.006 {
-			t.Fatalf("log %v is not %v", x, got)
-		}
-	}
-}

@@ -94,8 +94,7 @@ func (b *believer) Add(ctx context.Context, from, to int) error {
 
 // open reports whether a byte has two guesses left.
 func (b *believer) open(position int) bool {
-	_, lead := favourite(&b.scores[position])
-	return lead < certain
+	return favourite(&b.scores[position], certain) == unknown
 }
 
 func (b *believer) Score(into *rank.Scores) {

@@ -187,7 +187,7 @@ func (b *byteProducts) expect(q []float32, n int) (e expectation) {
 	for at := 0; at < len(taken); at += 256 {
 		kernel.MulAdd(e.gains[:], taken[at:], b.table[at:], e.gains[:])
 	}
-	e.lead = float64(dot(taken, b.table)) / 256
+	e.lead = float64(kernel.Dot(taken, b.table)) / 256
 	return e
 }
 

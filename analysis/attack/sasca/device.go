@@ -232,7 +232,7 @@ func (d *device) level(training []example) {
 		kernel.AddScaled(r, r, d.offsets[training[i].member], -1)
 		kernel.MulAdd(d.noise, r, r, d.noise)
 		for k, lag := range [...]int{0, 1, 2, 8} {
-			lagged[k] += float64(dot(r[min(lag, n):], r))
+			lagged[k] += float64(kernel.Dot(r[min(lag, n):], r))
 		}
 	}
 	freedom := float32(max(1, len(residuals)-len(slices.DeleteFunc(counts, func(n int) bool { return n == 0 }))))

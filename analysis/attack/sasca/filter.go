@@ -48,7 +48,7 @@ func (f *filter) apply(dst, trace []float32, starts []int32, positions []int) {
 	for i, position := range positions {
 		dst[i] = 0
 		if start := int(starts[position]); start >= 0 && start+len(f.taps) <= len(trace) {
-			dst[i] = dot(f.taps, trace[start:])
+			dst[i] = kernel.Dot(f.taps, trace[start:])
 		}
 	}
 }
@@ -94,7 +94,7 @@ func (p *profile) learnFilter(ctx context.Context) (*filter, error) {
 			lag := mostLag + int(math.Round(float64(starts[other]-starts[e.position])/p.perCycle))
 			if starts[other] >= 0 && lag >= 0 && lag < lags {
 				weights(slots, e, other)
-				dst[lag] = dot(slots, mix)
+				dst[lag] = kernel.Dot(slots, mix)
 			}
 		}
 	})

@@ -145,7 +145,7 @@ func (r *reading) moments() (mean, variance float32) {
 		for _, v := range l.own {
 			sum += v / 256
 		}
-		mean, variance = mean+sum, variance+dot(l.own[:], l.own[:])/256-sum*sum
+		mean, variance = mean+sum, variance+kernel.Dot(l.own[:], l.own[:])/256-sum*sum
 	}
 	for _, p := range r.pairs {
 		variance += p.weight * p.weight

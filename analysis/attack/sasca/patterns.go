@@ -47,7 +47,7 @@ func (p *patterns) nearest(trace []float32) (best int) {
 		for at := 0; at < len(sum) && distance < least; at += len(apart) {
 			piece := apart[:min(len(apart), len(sum)-at)]
 			kernel.AddScaled(piece, trace[at:], sum[at:], -1/p.counts[member])
-			distance += dot(piece, piece)
+			distance += kernel.Dot(piece, piece)
 		}
 		if distance < least {
 			best, least = member, distance

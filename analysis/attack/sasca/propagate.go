@@ -27,16 +27,19 @@ type propagator struct {
 	messages []table // by edge, toward the variable
 	hadamard *hadamard
 	ones     table
+	final    []bool // by reading: it has said all that it can of this trace
 	// By link or input of the factor at hand:
 	cavities, tables []table
 	spins            [][]float32
+	effects          []*table // on a reading
 	means, variances []float32
+	scales           []float32 // make probabilities of the cavities
 }
 
 func (n *network) propagator() *propagator {
 	p := &propagator{network: n, hadamard: newHadamard()}
 	p.beliefs, p.messages = make([]table, len(n.end.Graph.Variables)), make([]table, n.edges)
-	p.values = make([]int16, len(p.beliefs))
+	p.values, p.final = make([]int16, len(p.beliefs)), make([]bool, len(n.readings))
 	most := 0
 	for _, r := range n.readings {
 		most = max(most, len(r.links))
@@ -46,6 +49,7 @@ func (n *network) propagator() *propagator {
 	}
 	p.cavities, p.tables, p.spins = make([]table, most), make([]table, most), make([][]float32, most)
 	p.means, p.variances = make([]float32, most), make([]float32, most)
+	p.effects, p.scales = make([]*table, most), make([]float32, most)
 	for x := range p.ones {
 		p.ones[x] = 1
 	}
@@ -71,28 +75,28 @@ func (p *propagator) run(text aes.Block, readings []float32, scores []table, sca
 		}
 	}
 	clear(p.beliefs)
-	clear(p.messages)
+	clear(p.final)
+	if len(p.sums) > 0 {
+		clear(p.messages[p.sums[0].edge:]) // readings write theirs before they read them
+	}
 	keys := p.keys()
 	priors, last := make([]table, len(keys)), make([]table, 16)
 	for i, variable := range keys {
-		top := slices.Max(scores[i][:])
+		top := kernel.Max(scores[i][:])
 		for x, v := range scores[i] {
 			priors[i][x] = max(v-top, -3*bound)
 		}
 		p.beliefs[variable] = priors[i]
 	}
-	drift := dot(p.drift, readings) - dot(p.drift, p.levels)
+	drift := kernel.Dot(p.drift, readings) - kernel.Dot(p.drift, p.levels)
 	for sweep := range mostSweeps {
 		p.decide()
 		for i := range p.sums {
 			p.add(&p.sums[i], 0, 1)
 		}
 		for i := range p.readings {
-			r := &p.readings[i]
-			// What a reading says of its only variable never changes.
-			open := func(l link) bool { return !p.known(l.variable) }
-			if (sweep == 0 || len(r.links) > 1) && slices.ContainsFunc(r.links, open) {
-				p.observe(r, readings[i]-drift)
+			if !p.final[i] {
+				p.final[i] = p.observe(&p.readings[i], readings[i]-drift, sweep == 0)
 			}
 		}
 		p.decide()
@@ -102,7 +106,7 @@ func (p *propagator) run(text aes.Block, readings []float32, scores []table, sca
 		moved := float32(0)
 		for i := range last {
 			belief, change := &p.cavities[0], float32(0)
-			p.exponentiate(belief, &p.beliefs[keys[i]])
+			kernel.Scale(belief[:], belief[:], p.odds(belief, &p.beliefs[keys[i]]))
 			for x, v := range belief {
 				change += max(v-last[i][x], 0)
 			}
@@ -113,29 +117,17 @@ func (p *propagator) run(text aes.Block, readings []float32, scores []table, sca
 		}
 	}
 	for i, variable := range keys {
+		top := kernel.Max(p.beliefs[variable][:])
 		for x := range scores[i] {
-			scores[i][x] += scale * (p.beliefs[variable][x] - priors[i][x])
+			scores[i][x] += scale * (p.beliefs[variable][x] - top - priors[i][x])
 		}
 	}
 }
 
-// exponentiate sets dst to the probabilities of a belief, which it normalises so that it cannot drift.
-func (p *propagator) exponentiate(dst, belief *table) {
-	kernel.Exp(dst[:], belief[:])
-	total := dot(dst[:], p.ones[:])
-	kernel.Scale(dst[:], dst[:], 1/total)
-	kernel.AddScaled(belief[:], belief[:], p.ones[:], -quickLog(total))
-}
-
-// withdraw takes an edge's message out of its variable's belief, and sets dst to what the others say.
-func (p *propagator) withdraw(dst *table, variable, edge int32) {
-	belief := &p.beliefs[variable]
-	kernel.AddScaled(belief[:], belief[:], p.messages[edge][:], -1)
-	p.exponentiate(dst, belief)
-}
-
-func (p *propagator) deposit(variable, edge int32) {
-	kernel.AddScaled(p.beliefs[variable][:], p.beliefs[variable][:], p.messages[edge][:], 1)
+// odds sets dst to the probabilities of a belief, but for the factor that it returns.
+func (p *propagator) odds(dst, belief *table) float32 {
+	kernel.ExpShifted(dst[:], belief[:], -kernel.Max(belief[:]))
+	return 1 / kernel.Dot(dst[:], p.ones[:])
 }
 
 func (p *propagator) known(variable int32) bool { return p.values[variable] != unknown }
@@ -143,77 +135,108 @@ func (p *propagator) known(variable int32) bool { return p.values[variable] != u
 func (p *propagator) decide() {
 	for variable := range int32(len(p.beliefs)) {
 		if !p.known(variable) {
-			if best, lead := favourite(&p.beliefs[variable]); lead > decided {
-				p.values[variable] = int16(best)
-			}
+			p.values[variable] = favourite(&p.beliefs[variable], decided)
 		}
 	}
 }
 
-// favourite returns the best value, and how far it is ahead of the next.
-func favourite(scores *table) (best int, lead float32) {
-	top, next := scores[0], float32(math.Inf(-1))
-	for x := 1; x < len(scores); x++ {
-		switch v := scores[x]; {
-		case v > top:
-			best, top, next = x, v, top
-		case v > next:
-			next = v
+// favourite returns the value that is ahead of all others by more than lead, or unknown.
+func favourite(scores *table, lead float32) int16 {
+	best, least := int16(unknown), kernel.Max(scores[:])-lead
+	for x, v := range scores {
+		if v >= least && best != unknown {
+			return unknown
+		} else if v >= least {
+			best = int16(x)
 		}
 	}
-	return best, top - next
+	return best
 }
 
 // observe tells each variable of a reading how well its values explain that, with all the others as Gaussian noise.
-func (p *propagator) observe(r *reading, value float32) {
-	for i, l := range r.links {
-		p.tables[i], p.spins[i] = *l.own, p.spins[i][:0]
-		if p.known(l.variable) {
-			for _, spin := range l.spins {
-				p.spins[i] = append(p.spins[i], spin[p.values[l.variable]])
-			}
-			continue
-		}
-		p.withdraw(&p.cavities[i], l.variable, l.edge)
-		for _, spin := range l.spins {
-			p.spins[i] = append(p.spins[i], dot(spin[:], p.cavities[i][:]))
-		}
-	}
-	mean, variance := r.mean, r.noise
-	for _, pair := range r.pairs {
-		a, b := p.spins[pair.links[0]][pair.spins[0]], p.spins[pair.links[1]][pair.spins[1]]
-		for side, other := range [2]float32{b, a} {
-			if i := pair.links[side]; other*other > 1e-4 {
-				spin := r.links[i].spins[pair.spins[side]]
-				kernel.AddScaled(p.tables[i][:], p.tables[i][:], spin[:], pair.weight*other)
+// It reports whether the reading has no more to say.
+func (p *propagator) observe(r *reading, value float32, first bool) (final bool) {
+	open := 0
+	for _, l := range r.links {
+		if !p.known(l.variable) {
+			open++
+			if !first {
+				kernel.AddScaledTable(&p.beliefs[l.variable], &p.messages[l.edge], -1)
 			}
 		}
-		// Both tables now hold the product's mean.
-		mean, variance = mean-pair.weight*a*b, variance+pair.weight*pair.weight*(1-a*a)*(1-b*b)
 	}
-	var spare, zeros table
+	// What a reading says of its only open variable depends on no belief.
+	final = open == 0 || len(r.links) == 1 || open == 1 && len(r.pairs) == 0
+	if open == 0 {
+		return final
+	}
 	for i, l := range r.links {
-		if p.known(l.variable) {
-			mean += p.tables[i][p.values[l.variable]]
-			continue
+		p.effects[i], p.means[i], p.variances[i] = l.own, 0, 0
+		if !p.known(l.variable) && (open > 1 || len(r.pairs) > 0) {
+			p.scales[i] = p.odds(&p.cavities[i], &p.beliefs[l.variable])
 		}
-		kernel.MulAdd(spare[:], p.tables[i][:], p.cavities[i][:], zeros[:])
-		p.means[i] = dot(spare[:], p.ones[:])
-		p.variances[i] = max(dot(spare[:], p.tables[i][:])-p.means[i]*p.means[i], 0)
+	}
+	mean, variance := p.multiply(r)
+	var spare table
+	for i, l := range r.links {
+		effect := p.effects[i][:]
+		switch {
+		case p.known(l.variable):
+			p.means[i] = effect[p.values[l.variable]]
+		case open > 1:
+			kernel.Multiply(spare[:], effect, p.cavities[i][:])
+			p.means[i] = p.scales[i] * kernel.Dot(effect, p.cavities[i][:])
+			p.variances[i] = max(p.scales[i]*kernel.Dot(effect, spare[:])-p.means[i]*p.means[i], 0)
+		}
 		mean, variance = mean+p.means[i], variance+p.variances[i]
 	}
 	for i, l := range r.links {
 		if p.known(l.variable) {
 			continue
 		}
-		message := p.messages[l.edge][:]
-		kernel.AddScaled(spare[:], p.tables[i][:], p.ones[:], mean-p.means[i]-value)
-		kernel.MulAdd(spare[:], spare[:], spare[:], zeros[:])
-		kernel.Scale(message, p.ones[:], bound)
-		kernel.AddScaled(message, message, spare[:], -0.5/max(variance-p.variances[i], r.noise))
-		kernel.ReLU(message, message)
-		p.deposit(l.variable, l.edge)
+		message := &p.messages[l.edge]
+		if final {
+			message = &spare // it is never taken back
+		}
+		others := max(variance-p.variances[i], r.noise)
+		kernel.Parabola(message[:], p.effects[i][:], mean-p.means[i]-value, -0.5/others, -bound)
+		kernel.AddScaledTable(&p.beliefs[l.variable], message, 1)
 	}
+	return final
+}
+
+// multiply adds each product of two spins to the effects of both variables, with the other
+// spin at its mean. It returns the mean and the variance of all that the effects leave out.
+func (p *propagator) multiply(r *reading) (mean, variance float32) {
+	for i := 0; i < len(r.links) && len(r.pairs) > 0; i++ {
+		l := &r.links[i]
+		p.spins[i] = p.spins[i][:0]
+		for _, spin := range l.spins {
+			if p.known(l.variable) {
+				p.spins[i] = append(p.spins[i], spin[p.values[l.variable]])
+			} else {
+				p.spins[i] = append(p.spins[i], p.scales[i]*kernel.Dot(spin[:], p.cavities[i][:]))
+			}
+		}
+	}
+	mean, variance = r.mean, r.noise
+	for _, pair := range r.pairs {
+		a, b := p.spins[pair.links[0]][pair.spins[0]], p.spins[pair.links[1]][pair.spins[1]]
+		for side, other := range [2]float32{b, a} {
+			i := pair.links[side]
+			switch l := &r.links[i]; {
+			case other*other <= 1e-4:
+			case p.known(l.variable):
+				mean += pair.weight * a * b
+			default:
+				kernel.AddScaled(p.tables[i][:], p.effects[i][:], l.spins[pair.spins[side]][:], pair.weight*other)
+				p.effects[i] = &p.tables[i]
+			}
+		}
+		// Both sides now hold the product's mean.
+		mean, variance = mean-pair.weight*a*b, variance+pair.weight*pair.weight*(1-a*a)*(1-b*b)
+	}
+	return mean, variance
 }
 
 // add sends a sum's messages to its inputs from up to but excluding to. The distribution of an
@@ -236,17 +259,21 @@ func (p *propagator) add(s *sum, from, to int) {
 		if p.known(in.Variable) || !needed(i) {
 			continue
 		}
-		p.withdraw(&p.cavities[i], in.Variable, s.edge+int32(i))
-		p.deposit(in.Variable, s.edge+int32(i))
-		p.tables[i] = table{}
-		for x, v := range &p.cavities[i] {
-			p.tables[i][in.Table[x]] += v
+		cavity, sums := &p.cavities[i], &p.tables[i]
+		kernel.AddScaled(cavity[:], p.beliefs[in.Variable][:], p.messages[s.edge+int32(i)][:], -1)
+		scale := p.odds(cavity, cavity)
+		if i > 0 { // the sum's own table is the identity
+			*sums = table{}
+			for x, v := range cavity {
+				sums[in.Table[x]] += v
+			}
+			cavity = sums
 		}
+		kernel.Scale(sums[:], cavity[:], scale)
 		if open > 2 {
 			p.hadamard.transform(&p.tables[i])
 		}
 	}
-	var zeros table
 	floor := float32(math.Exp(-bound))
 	for i := from; i < to; i++ {
 		in, edge := s.inputs[i], s.edge+int32(i)
@@ -259,7 +286,7 @@ func (p *propagator) add(s *sum, from, to int) {
 		}
 		for j, other := range s.inputs {
 			if j != i && !p.known(other.Variable) {
-				kernel.MulAdd(rest[:], rest[:], p.tables[j][:], zeros[:])
+				kernel.Multiply(rest[:], rest[:], p.tables[j][:])
 			}
 		}
 		if open > 2 {
@@ -267,17 +294,13 @@ func (p *propagator) add(s *sum, from, to int) {
 			kernel.Scale(rest[:], rest[:], 1.0/256)
 			kernel.ReLU(rest[:], rest[:])
 		}
+		kernel.AddScaledTable(&rest, &p.ones, floor)
+		kernel.Log(rest[:], rest[:])
 		belief, message := &p.beliefs[in.Variable], &p.messages[edge]
+		kernel.AddScaledTable(belief, message, -1)
 		for x, v := range in.Table {
-			fresh := quickLog(rest[v^known] + floor)
-			belief[x], message[x] = belief[x]+fresh-message[x], fresh
+			message[x] = rest[v^known]
 		}
+		kernel.AddScaledTable(belief, message, 1)
 	}
-}
-
-// quickLog is the natural logarithm of a positive, normal x, to within 0.006.
-func quickLog(x float32) float32 {
-	bits := math.Float32bits(x)
-	fraction := float32(bits&(1<<23-1)) / (1 << 23)
-	return math.Ln2 * (float32(int32(bits))/(1<<23) - 127 + 0.3466*fraction*(1-fraction))
 }

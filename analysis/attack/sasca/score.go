@@ -60,12 +60,10 @@ func (p *products) score(w *workspace, position int) []float32 {
 	}
 	functions := len(b.table) / 256
 	clear(w.sums[:functions*n])
-	zero := w.spare[:n]
-	clear(zero)
 	for _, f := range b.factors {
 		product, sum := w.shares[int(f.shares[0])*n:][:n], w.sums[int(f.function)*n:][:n]
 		for _, s := range f.shares[1:] {
-			kernel.MulAdd(w.product[:n], product, w.shares[int(s)*n:], zero)
+			kernel.Multiply(w.product[:n], product, w.shares[int(s)*n:])
 			product = w.product[:n]
 		}
 		kernel.AddScaled(sum, sum, product, f.weight)

@@ -5,13 +5,8 @@ import (
 	"math/bits"
 	"slices"
 
-	"gonum.org/v1/gonum/blas/gonum"
-
 	"github.com/leakloop/leakloop/analysis/kernel"
 )
-
-// dot returns the product of a with the start of b.
-func dot(a, b []float32) float32 { return gonum.Implementation{}.Sdot(len(a), a, 1, b, 1) }
 
 func narrow(wide []float64) []float32 {
 	values := make([]float32, len(wide))

@@ -10,6 +10,7 @@ import (
 func vectorKernels() {
 	arithmetic()
 	activations()
+	reductions()
 	elementwise("adam", "dst, grad, mean, square []float32, beta1, beta2, rate, epsilon, keep float32", 4, adam)
 	floatTileKernels()
 }
@@ -57,6 +58,15 @@ func arithmetic() {
 			return l.result(VMAXPS, d, l.load(dst))
 		}
 	})
+	function("parabola", "dst, x []float32, shift, scale, floor float32", func(l loop) func() vector {
+		x, shift, scale, floor := l.floats("x"), l.scalar("shift"), l.scalar("scale"), l.scalar("floor")
+		return func() vector {
+			d := l.result(VADDPS, x, shift)
+			VMULPS(d, d, d)
+			VMULPS(scale, d, d)
+			return l.result(VMAXPS, floor, d)
+		}
+	})
 	function("centreCodes", "dst []float32, codes []int16, mean []float32", func(l loop) func() vector {
 		codes, mean := l.slice("codes", 2), l.floats("mean")
 		return func() vector { return l.result(VSUBPS, mean, l.result(VCVTDQ2PS, l.result(VPMOVSXWD, codes))) }
@@ -88,6 +98,71 @@ func (w width) exponential() func(x vector) vector {
 	}
 }
 
+// logarithm splits x into a power of 2 and a rest m between √½ and √2, whose logarithm is 2 atanh((m-1)/(m+1)).
+func logarithm(l loop) func() vector {
+	from, rootHalf, one, ln2 := l.floats("x"), l.constant(math.Sqrt2/2), l.constant(1), l.constant(math.Ln2)
+	terms := []vector{l.constant(2.0 / 7), l.constant(2.0 / 5), l.constant(2.0 / 3), l.constant(2)}
+	return func() vector {
+		x := l.load(from)
+		exponent := l.result(VPSRAD, U8(23), l.result(VPSUBD, rootHalf, x))
+		m := l.result(VPSUBD, l.result(VPSLLD, U8(23), exponent), x)
+		s := l.result(VDIVPS, l.result(VADDPS, one, m), l.result(VSUBPS, one, m))
+		square, sum := l.result(VMULPS, s, s), l.result(VMOVAPS, terms[0])
+		for _, term := range terms[1:] {
+			VFMADD213PS(term, square, sum)
+		}
+		VMULPS(s, sum, sum)
+		VFMADD231PS(l.result(VCVTDQ2PS, exponent), ln2, sum)
+		return sum
+	}
+}
+
+func reductions() {
+	reduction("dot", "a, b []float32", 0, VADDPS, func(l loop) func(offset int, total vector) {
+		a, b := l.floats("a"), l.floats("b")
+		return func(offset int, total vector) { VFMADD231PS(b.Offset(offset), l.load(a.Offset(offset)), total) }
+	})
+	reduction("max", "a []float32", float32(math.Inf(-1)), VMAXPS, func(l loop) func(offset int, total vector) {
+		a := l.floats("a")
+		return func(offset int, total vector) { VMAXPS(a.Offset(offset), total, total) }
+	})
+}
+
+// reduction emits a kernel that takes whole AVX2 vectors of a into totals, and joins all their lanes in result.
+// Its slices are short, so that one width serves.
+func reduction(name, parameters string, start float32, join func(...Op), prepare func(l loop) func(int, vector)) {
+	open(name, "result *float32, "+parameters)
+	l, size := loop{avx2, GP64()}, Load(Param("a").Len(), GP64())
+	XORQ(l.i, l.i)
+	step, totals := prepare(l), []vector{l.constant(start)}
+	for range 3 {
+		totals = append(totals, l.result(VMOVAPS, totals[0]))
+	}
+	for _, used := range [][]vector{totals, totals[:1]} {
+		lanes, end, next, done := 8*len(used), copyOf(size), label("next"), label("done")
+		ANDQ(I8(-lanes), end)
+		CMPQ(l.i, end)
+		JGE(LabelRef(done))
+		Label(next)
+		for k, total := range used {
+			step(k*int(avx2), total)
+		}
+		ADDQ(U8(lanes), l.i)
+		CMPQ(l.i, end)
+		JL(LabelRef(next))
+		Label(done)
+	}
+	all := l.result(join, l.result(join, totals[0], totals[1]), l.result(join, totals[2], totals[3]))
+	halves := l.vector()
+	VPERM2F128(U8(1), all, all, halves)
+	join(halves, all, all)
+	for _, swap := range []U8{0b01_00_11_10, 0b10_11_00_01} {
+		join(l.result(VPERMILPS, swap, all), all, all)
+	}
+	VMOVSS(all.AsX(), at(argument("result"), 0))
+	finish()
+}
+
 // bySign returns negative in the lanes where sign has its sign bit, and positive in the others.
 func (w width) bySign(sign, negative, positive vector) vector {
 	v := w.vector()
@@ -105,10 +180,11 @@ func (w width) bySign(sign, negative, positive vector) vector {
 func activations() {
 	const scale, depth = 1.0507009873554805, 1.7580993408473766
 
-	function("exp", "dst, x []float32", func(l loop) func() vector {
-		x, exp := l.floats("x"), l.exponential()
-		return func() vector { return exp(l.load(x)) }
+	function("exp", "dst, x []float32, shift float32", func(l loop) func() vector {
+		x, shift, exp := l.floats("x"), l.scalar("shift"), l.exponential()
+		return func() vector { return exp(l.result(VADDPS, x, shift)) }
 	})
+	function("log", "dst, x []float32", logarithm)
 	function("relu", "dst, x []float32", func(l loop) func() vector {
 		x, zero := l.floats("x"), l.constant(0)
 		return func() vector { return l.result(VMAXPS, x, zero) }
