@@ -16,8 +16,11 @@ const (
 	// Traces go in blocks, while the next is fetched into cache. A block has blockTraces
 	// for each group or, if that is more, about blockBytes of the samples or mostBlock traces.
 	blockTraces, blockBytes, mostBlock = 16, 16 << 10, 256
+	// A batch of traces that lie over longTrace bytes apart has few blocks. They go longTraces for each group
+	// side by side, few enough for the prefetcher to follow, while what lies longAhead along each is fetched.
+	longTrace, longTraces, longAhead = 64 << 10, 8, 320
 	// A worker takes up to stripeBytes of each trace, so that two blocks and their sums stay in cache.
-	stripeBytes = 5 << 10
+	stripeBytes = 8 << 10
 	// Traces of up to partTiles are shared among workers in mostParts parts, each of at least partTraces.
 	partTiles, mostParts, partTraces = 16, 8, 512
 	// Squared distances between codes are below 2^32, so float64 sums this many of them exactly.
@@ -170,6 +173,10 @@ func addStripe(b *capture.Batch, all simd.Table, groups []*Moments, part, from, 
 	}
 	src, width := b.Table().From(0, from*kernel.Tile), min(b.Samples, to*kernel.Tile)-from*kernel.Tile
 	block := min(mostBlock, max(blockTraces*len(groups), blockBytes/max(1, width*src.Kind.Size())))
+	ahead := block * src.Stride
+	if src.Stride > longTrace {
+		block, ahead = longTraces*len(groups), longAhead
+	}
 	var starts [2][mostBlock]int
 	start := 0
 	for few := range slices.Chunk(b.Flags, block) {
@@ -180,7 +187,7 @@ func addStripe(b *capture.Batch, all simd.Table, groups []*Moments, part, from, 
 			others, fixed, start = others+1-group, fixed+group, start+src.Stride
 		}
 		for group, n := range []uint{others, fixed}[:len(groups)] {
-			kernel.AddPowers(sums[group], src, starts[group][:n], width, groups[group].powers, block*src.Stride)
+			kernel.AddPowers(sums[group], src, starts[group][:n], width, groups[group].powers, ahead)
 			sizes[group] += int(n)
 		}
 	}

@@ -33,8 +33,8 @@ func addPowers(w width, e element, powers int) {
 		repeat("trace", argument("traces"), func() {
 			start := copyOf(src)
 			ADDQ(at(starts, 0), start)
-			for offset := 0; offset < samples*e.bytes()+line; offset += line {
-				PREFETCHT0(at(start, min(offset, samples*e.bytes()-1)).Idx(ahead, 1))
+			for offset := 0; offset < samples*e.bytes(); offset += line { // an odd first line came with the samples before
+				PREFETCHT0(at(start, min(offset+line, samples*e.bytes())-1).Idx(ahead, 1))
 			}
 			for i := range vectors {
 				d := w.reals(at(start, i*int(w)/8*e.bytes()), e)
