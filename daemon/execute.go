@@ -35,6 +35,8 @@ type Job struct {
 	Version  string
 	Display  *result.Display
 	Logger   *slog.Logger
+	// HoldMemory, if set, is told the memory that the campaign is estimated to take, once that is known.
+	HoldMemory func(bytes int64)
 }
 
 // Execute runs what is left of a campaign, and writes its summary and report. The error is nil
@@ -143,6 +145,7 @@ func (job *Job) prepare(ctx context.Context) (*campaign.Options, *result.Summary
 	}
 	c := &campaign.Options{
 		Settings: s.Campaign, Folder: folder, Display: job.Display, Log: job.Logger, Clock: capture.WallClock{},
+		HoldMemory: job.HoldMemory,
 	}
 	if s.Bench.Needs().Recording {
 		return c, summary, nil

@@ -31,13 +31,25 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for a tidy end; with the handler gone, a second one cuts it short.
 	context.AfterFunc(ctx, stop)
-	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+	c := &console{stdout: os.Stdout, stderr: os.Stderr}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		c.holdMemory = holdMemory
+	}
+	os.Exit(c.execute(ctx, os.Args[1:]))
+}
+
+// holdMemory has the collector work harder as the process nears some bytes. It never fails an allocation.
+func holdMemory(bytes int64) {
+	const program = 32 << 20 // its code and data, which the collector does not count
+	debug.SetMemoryLimit(bytes - program)
 }
 
 // console is where a command's words go: results to stdout, progress to stderr.
 type console struct {
 	stdout, stderr io.Writer
 	json, emitted  bool
+	// holdMemory is nil unless the command has the process to itself.
+	holdMemory func(bytes int64)
 }
 
 // emit writes a command's result: value under --json, otherwise whatever text writes.
@@ -53,12 +65,11 @@ func emit[T any](c *console, value T, text func(w io.Writer)) error {
 }
 
 // execute runs one command line and returns its exit status.
-func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	c := &console{stdout: stdout, stderr: stderr}
+func (c *console) execute(ctx context.Context, args []string) int {
 	root := rootCommand(c)
 	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
+	root.SetOut(c.stdout)
+	root.SetErr(c.stderr)
 	// Whatever cobra refuses before a command starts is bad usage.
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -70,7 +81,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(stderr, "leakloop:", err)
+	fmt.Fprintln(c.stderr, "leakloop:", err)
 	if !c.emitted {
 		_ = emit(c, struct {
 			Error string `json:"error"`
@@ -78,7 +89,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	switch {
 	case !started:
-		fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
+		fmt.Fprintf(c.stderr, "See '%s --help'.\n", cmd.CommandPath())
 		return 2
 	case errors.As(err, new(missed)):
 		return 3

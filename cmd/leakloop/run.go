@@ -38,7 +38,7 @@ func runCommand(c *console) *cobra.Command {
 	cmd.MarkFlagsOneRequired("out", "dry-run")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		job := daemon.Job{
-			Dir: cmp.Or(*out, "campaign"), Version: version(), Display: new(result.Display),
+			Dir: cmp.Or(*out, "campaign"), Version: version(), Display: new(result.Display), HoldMemory: c.holdMemory,
 			Logger: slog.New(slog.NewTextHandler(c.stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
 		}
 		folder := result.Folder(job.Dir)

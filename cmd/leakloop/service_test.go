@@ -3,6 +3,7 @@ package main
 import (
 	"archive/zip"
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -32,7 +33,12 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// cheapCampaign takes well under a second a cycle.
+// execute runs a command line in this process, and returns its exit status.
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	return (&console{stdout: stdout, stderr: stderr}).execute(ctx, args)
+}
+
+// cheapCampaign takes about a second a cycle.
 const cheapCampaign = `campaign: {cycles: 2, traces: 20, profiling_traces: 60, ttest_traces: 0, pool: 2, defence: delay,
   locate: [snr], attackers: [cpa], seed: 1, verdict: {traces: 0}}`
 

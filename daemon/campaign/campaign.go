@@ -34,6 +34,8 @@ type Options struct {
 	Log      *slog.Logger
 	// Clock paces live training and times the campaign. It is not the bench's.
 	Clock capture.Clock
+	// HoldMemory, if set, is told the estimate's MemoryBytes.
+	HoldMemory func(bytes int64)
 }
 
 // Campaign is one run of the loop.
@@ -122,6 +124,9 @@ func (c *Campaign) resume(ctx context.Context) error {
 	c.Display.ShowHealth(nil)
 	if err := estimate.Refusal(); err != nil {
 		return err
+	}
+	if c.HoldMemory != nil {
+		c.HoldMemory(estimate.MemoryBytes)
 	}
 	return c.save()
 }

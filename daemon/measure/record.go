@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	ringSlots = 4
+	ringSlots = 3
 	// A slot holds enough traces for the statistics to run at speed, and few enough to keep the page lively.
 	slotBytes     = 16 << 20
 	slotMaxTraces = 512
