@@ -159,7 +159,8 @@ func (s *Sorted) Sort(classes []uint16) {
 // Count adds the number of rows in each class to sizes.
 func (s *Sorted) Count(sizes []float64) {
 	for _, run := range s.runs {
-		if sizes[run[0]] += float64(run[1]); run[2] > 0 {
+		sizes[run[0]] += float64(run[1])
+		if run[2] > 0 {
 			sizes[run[2]] += float64(run[1])
 		}
 	}
@@ -217,12 +218,14 @@ func WeighFloatClasses(sum *Row, rows []Floats, by *Sorted, w Weighing) {
 }
 
 func weighClasses[R any, T int32 | float64](sum *Row, rows []R, by *Sorted, w Weighing,
-	asm func(*Row, *R, *uint16, *[3]uint16, int, *float64, *float64, *Row, *Row, bool), add func([][Tile]T, []R, *Sorted),
+	asm func(*Row, *R, *uint16, *[3]uint16, int, *float64, *float64, *Row, *Row, bool),
+	add func([][Tile]T, []R, *Sorted),
 ) {
 	counts, weights := w.Counts[:by.classes], w.Weights[:by.classes]
 	if simd.Vectorized() && len(by.runs) > 0 {
 		*sum, _ = Row{}, rows[len(by.order)-1]
-		asm(sum, &rows[0], &by.order[0], &by.runs[0], len(by.runs), &counts[0], &weights[0], w.Whole, w.Fraction, simd.Wide())
+		asm(sum, &rows[0], &by.order[0], &by.runs[0], len(by.runs),
+			&counts[0], &weights[0], w.Whole, w.Fraction, simd.Wide())
 		return
 	}
 	sums, centred := make([][Tile]T, by.classes), make([]Row, by.classes)

@@ -95,12 +95,15 @@ func checkClassSums(t *testing.T, r *rand.Rand, by *Sorted, src simd.Table, n, s
 		src.Read(row[:width], i)
 		for j, x := range row[:width] {
 			d := x - origin[j]
-			want[class][j], want[others[i]][j], wantSquares[j] = want[class][j]+2*d, want[others[i]][j]+2*d, wantSquares[j]+2*d*d
+			want[class][j] += 2 * d
+			want[others[i]][j] += 2 * d
+			wantSquares[j] += 2 * d * d
 		}
 	}
 	sums, squares := sumTwice(src, n, by, origin)
 	for class := range sums {
-		if !slices.Equal(sums[class][:width], want[class][:width]) || !slices.Equal(squares[:width], wantSquares[:width]) {
+		if !slices.Equal(sums[class][:width], want[class][:width]) ||
+			!slices.Equal(squares[:width], wantSquares[:width]) {
 			t.Fatalf("%d rows of kind %d, %d apart: class %d or the squares differ", n, src.Kind, stride, class)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture"
+	"github.com/leakloop/leakloop/internal/parallel"
 )
 
 // SNRResult is the SNR of a query's labels.
@@ -39,10 +40,10 @@ func SNR(ctx context.Context, set capture.Set, q Query, weighting stats.Weightin
 	}
 	return r, q.sweep().snrWindows(ctx, set, labels, weighting, 0, func(first int, c *SNRCurves) error {
 		curves, varied := make([][]float64, len(labels)), false
+		parallel.For(len(labels), func(_, i int) { r.Results[i].raise(c.Labels[i].SNR, first) })
 		for i, label := range c.Labels {
 			b := &r.Results[i]
 			b.Byte, b.Floor, b.Threshold, curves[i] = q.Bytes[i], label.Floor, label.Threshold, label.SNR
-			b.raise(label.SNR, first)
 			b.Leaking += len(label.Leaks)
 			r.Detected = r.Detected || b.Leaking > 0
 			varied = varied || label.Classes > 1

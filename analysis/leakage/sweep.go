@@ -33,15 +33,14 @@ type cost struct {
 	traces int
 }
 
-// classCost is that of an analysis by class sums. Its window is also narrow enough for a batch to have traces that
-// repay sorting and, where the set has few, for them all to stay in cache.
+// classCost is that of an analysis by class sums. A batch has traces enough to repay sorting them and, with many
+// classes, a pass over their table. A window's width is no power of two, whose rows would compete for lines of cache.
 func classCost(set capture.Set, sums, result int) cost {
-	const classTraces = 2048
-	// Rows of a power of two would compete for the same few lines of cache.
-	if set.Shape().Float && set.Shape().Samples > 8192 {
-		return cost{sums, result, 4032, max(classTraces, sums/4)}
+	c := cost{sums, result, 127 * kernel.Tile, max(2048, sums/4)}
+	if layout := set.Shape(); layout.Float && layout.Samples > c.quickest {
+		c.quickest = 63 * kernel.Tile
 	}
-	return cost{sums, result, 8128, max(classTraces, sums/4)}
+	return c
 }
 
 // estimator sums the samples of batches, which may be lent.
@@ -100,7 +99,8 @@ func (s Sweep) windows(ctx context.Context, set capture.Set, c cost, use func(wi
 	}
 	for first := 0; first < samples; first += width {
 		end := min(samples, first+width)
-		w := window{set, first, loan, batch, s.part(float64(first)/float64(samples), float64(end)/float64(samples)).Progress}
+		part := s.part(float64(first)/float64(samples), float64(end)/float64(samples))
+		w := window{set, first, loan, batch, part.Progress}
 		if width < samples {
 			w.Set = capture.Crop(set, first, end)
 		}
@@ -223,7 +223,8 @@ func (s Sweep) cpaWindows(ctx context.Context, set capture.Set, options stats.CP
 	use func(w window, cpa *stats.CPA) error,
 ) error {
 	cpa := stats.NewCPA(withoutSamples(set), options)
-	return s.windows(ctx, set, classCost(set, stats.CPABytes(set.Shape(), options, set.Len()), 0), func(w window) error {
+	c := classCost(set, stats.CPABytes(set.Shape(), options, set.Len()), 0)
+	return s.windows(ctx, set, c, func(w window) error {
 		cpa.Reset(w.Shape().Samples, w.Len())
 		var key []byte
 		err := w.feed(ctx, cpa, func(b *capture.Batch) error {

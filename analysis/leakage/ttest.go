@@ -9,6 +9,7 @@ import (
 	"github.com/leakloop/leakloop/analysis/stats"
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/internal/errs"
+	"github.com/leakloop/leakloop/internal/parallel"
 )
 
 // TTestResult is Welch's t-test of the fixed group against the random one.
@@ -49,13 +50,13 @@ func TTest(ctx context.Context, set capture.Set, q Query, orders ...stats.Order)
 				r.Fixed, r.Random))
 		}
 		curves := make([][]float64, len(orders))
-		for i, order := range orders {
-			o := &r.Results[i]
+		parallel.For(len(orders), func(_, i int) {
+			o, order := &r.Results[i], orders[i]
 			o.Order, o.Threshold, curves[i] = order, c.Threshold, c.Orders[order-1].T()
 			o.raise(curves[i], first)
 			o.Leaking += countAbove(curves[i], c.Threshold)
-			r.Detected = r.Detected || o.Leaking > 0
-		}
+		})
+		r.Detected = slices.ContainsFunc(r.Results, func(o TTestOrder) bool { return o.Leaking > 0 })
 		return q.emit(first, curves)
 	})
 }

@@ -6,6 +6,8 @@
 // so neither batch sizes nor order change an SNR or a CPA; Float samples are summed in
 // float64 about an origin near their mean. Results are always finite.
 //
+// All but TupleTest take batches that are lent (capture.Borrow), in the type that their samples are stored in.
+//
 // An estimator uses every core by itself and is not safe for concurrent use.
 // Feeding it a batch of another shape is a bug, and panics.
 package stats

@@ -265,7 +265,8 @@ func (c *central) read(m *Moments, tile, degree int) {
 	var back, share kernel.Row
 	for j := range tileWidth(m.layout.Samples, tile) {
 		s[0][j], s[2][j], c.offset[j] = float64(m.Count), m.squares(tile*kernel.Tile+j, s[2][j]), s[1][j]/n
-		if back[j] = -c.offset[j]; s[2][j]+back[j]*s[1][j] > resolution*s[2][j] {
+		back[j] = -c.offset[j]
+		if s[2][j]+back[j]*s[1][j] > resolution*s[2][j] {
 			share[j] = 1 / n
 		}
 	}

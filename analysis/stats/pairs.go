@@ -110,7 +110,8 @@ func (p *pairSums) add(b *capture.Batch, offset int) {
 				return
 			}
 			s := p.strips[job]
-			kernel.Standardize(s.values[p.held:][:n], s.squares[p.held:], b.Table().From(0, s.first-offset), &s.mean, &s.scale)
+			src := b.Table().From(0, s.first-offset)
+			kernel.Standardize(s.values[p.held:][:n], s.squares[p.held:], src, &s.mean, &s.scale)
 		})
 		p.held, b = p.held+n, b.Slice(n, b.Len())
 		if p.held == room {

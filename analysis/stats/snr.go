@@ -97,9 +97,10 @@ func (s *SNR) Assess(weighting Weighting, moments *Moments, thresholds []float64
 				noise.read(moments, c.first/kernel.Tile, 4)
 				noise.end = c.first + c.width
 			}
-			discounted := c.discounted(j, ratio(noise.tail(j), 3*math.Sqrt(noise.moment[2][j])))
-			if evidence := c.snr(j, discounted, discounted); evidence > threshold {
-				found[worker][c.label] = append(found[worker][c.label], Leak{c.first + j, evidence})
+			evidence := []float64{c.discounted(j, ratio(noise.tail(j), 3*math.Sqrt(noise.moment[2][j])))}
+			c.divide(evidence, j, evidence, evidence)
+			if evidence[0] > threshold {
+				found[worker][c.label] = append(found[worker][c.label], Leak{c.first + j, evidence[0]})
 			}
 		}
 	})
@@ -158,7 +159,7 @@ func (s *SNR) read(weighting Weighting, also func(worker int, c *classes, betwee
 				signal = &w.signal
 				v.weigh(signal, label, w.equal)
 			}
-			w.divide(curve[v.first:][:v.width], signal, &w.between)
+			w.divide(curve[v.first:][:v.width], 0, signal[:], w.between[:])
 			if also != nil {
 				also(worker, &w.classes, &w.between)
 			}
@@ -167,26 +168,19 @@ func (s *SNR) read(weighting Weighting, also func(worker int, c *classes, betwee
 	return curves
 }
 
-// divide sets dst to each sample's snr.
-func (c *classes) divide(dst []float64, signal, between *kernel.Row) {
-	for j, total := range c.variation[:len(dst)] {
-		if noise := total - between[j]; noise > resolution*total {
-			dst[j] = signal[j] / noise
+// divide sets dst to the signals of the samples from j on, over what the variation between classes leaves of the total.
+func (c *classes) divide(dst []float64, j int, signal, between []float64) {
+	signal, between = signal[:len(dst)], between[:len(dst)]
+	for i, total := range c.variation[j:][:len(dst)] {
+		if noise := total - between[i]; noise > resolution*total {
+			dst[i] = signal[i] / noise
 		} else {
-			dst[j] = c.noiseless(j, signal[j])
+			dst[i] = c.noiseless(j+i, signal[i])
 		}
 	}
 }
 
-// snr divides sample j's signal by what the variation between classes leaves of the total.
-func (c *classes) snr(j int, signal, between float64) float64 {
-	if total := c.variation[j]; total-between > resolution*total {
-		return signal / (total - between)
-	}
-	return c.noiseless(j, signal)
-}
-
-// noiseless is snr where nothing is left.
+// noiseless is the SNR where nothing is left.
 func (c *classes) noiseless(j int, signal float64) float64 {
 	total, traces := c.variation[j], float64(c.sums.Count)
 	if total == 0 || c.freedom < minFreedom || !sharedSignal(c.rows(), c.sums.sizes(c.label), j, total) {

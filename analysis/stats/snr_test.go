@@ -193,11 +193,12 @@ func TestLentSamplesGiveWhatCopiedOnesDo(t *testing.T) {
 				t.Error("what lies beside the traces has reached their sums")
 			}
 			mean, variance := moments.At(samples - 1)
-			return slices.Concat(slices.Concat(snr.Curves(BySize)...), test.Curves()[1].T(), cpa.Peaks()[0].Correlation[:],
-				[]float64{mean, variance})
+			return slices.Concat(slices.Concat(snr.Curves(BySize)...), test.Curves()[1].T(),
+				cpa.Peaks()[0].Correlation[:], []float64{mean, variance})
 		}
 		want := results(b)
-		for _, got := range [][]float64{results(lent), results(lent.Slice(0, 30), b.Slice(30, 60), lent.Slice(60, traces))} {
+		mixed := results(lent.Slice(0, 30), b.Slice(30, 60), lent.Slice(60, traces))
+		for _, got := range [][]float64{results(lent), mixed} {
 			for i := range want {
 				near(t, "a result", got[i], want[i], 1e-9)
 			}

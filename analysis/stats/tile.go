@@ -58,7 +58,8 @@ func (r *tileRows) slice(from, to int) tileRows {
 
 // resize makes r hold n rows for samples of some kind, and none for others. Those that fit its memory stay.
 func (r *tileRows) resize(kind simd.Kind, n int) {
-	switch *r = r.slice(0, 0); kind {
+	*r = r.slice(0, 0)
+	switch kind {
 	case simd.Float64:
 		r.Values = resized(r.Values, n)
 	case simd.Float32:

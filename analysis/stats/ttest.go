@@ -100,7 +100,8 @@ func (t *TTest) Curves() []TCurve {
 				fixed.offset[j] += fixed.origin[j] - random.origin[j]
 				for k, c := range curves {
 					at, order := tile*kernel.Tile+j, Order(k+1)
-					c.Difference[at], c.StandardError[at] = g.compare(fixed.compared(j, order), random.compared(j, order))
+					a, b := fixed.compared(j, order), random.compared(j, order)
+					c.Difference[at], c.StandardError[at] = g.compare(a, b)
 				}
 			}
 		}

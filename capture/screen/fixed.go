@@ -65,9 +65,11 @@ func FixedInputs(ctx context.Context, set capture.Set) ([]Input, error) {
 			}
 		}
 		text := texts(b)
-		inputs, flags = slices.Grow(inputs, (runs-r)*run*(text.Width+b.Key.Width)), append(flags, b.Flags[at-first:][:run]...)
+		inputs = slices.Grow(inputs, (runs-r)*run*(text.Width+b.Key.Width))
+		flags = append(flags, b.Flags[at-first:][:run]...)
 		for i := at - first; i < at-first+run; i++ {
-			if inputs = append(inputs, text.Row(i)...); layout.HasKey {
+			inputs = append(inputs, text.Row(i)...)
+			if layout.HasKey {
 				inputs = append(inputs, b.Key.Row(i)...)
 			}
 		}
@@ -86,7 +88,8 @@ func standingOut(inputs []byte, textBytes int, flags []capture.Flags) (fixed []I
 			at, all = int32(len(all)), append(all, count{first: int32(i)})
 			places[names[i*width:][:width]] = at
 		}
-		if all[at].seen++; f&capture.Fixed != 0 {
+		all[at].seen++
+		if f&capture.Fixed != 0 {
 			all[at].flagged, flagged = all[at].flagged+1, flagged+1
 		}
 	}

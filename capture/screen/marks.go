@@ -131,7 +131,8 @@ func (w *without) run(at, most int) int {
 }
 
 // Lend implements capture.Lender, for runs between the marks that are long enough to be worth a batch.
-func (w *without) Lend(first int, loan capture.Loan, spare *capture.Batch, use func(*capture.Batch) error) (int, error) {
+func (w *without) Lend(first int, loan capture.Loan, spare *capture.Batch, use func(*capture.Batch) error,
+) (int, error) {
 	const fewest = 256
 	at := w.source(first)
 	run := w.run(at, loan.Traces)

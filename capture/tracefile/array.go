@@ -170,8 +170,9 @@ func errShorter(name string) error { return badf("%s has become shorter since it
 
 // strided returns the array whose rows start in b at offset and every stride bytes after it.
 func strided(b blob, d dtype, rows, cols int, offset int64, stride int) *array {
-	locate := func(w window) (place, error) {
-		return place{b.name, offset + int64(w.row)*int64(stride) + int64(w.col*d.size), w.rows, w.cols * d.size, stride}, nil
+	locate := func(w window) place {
+		start := offset + int64(w.row)*int64(stride) + int64(w.col*d.size)
+		return place{b.name, start, w.rows, w.cols * d.size, stride}
 	}
 	a := newArray(b.name, d, rows, cols, func(w window, dst []byte) error {
 		r, done, err := b.open()
@@ -179,7 +180,7 @@ func strided(b blob, d dtype, rows, cols int, offset int64, stride int) *array {
 			return err
 		}
 		defer done()
-		p, _ := locate(w)
+		p := locate(w)
 		start, width := p.offset, p.width
 		if width == stride {
 			return b.readAt(r, dst, start)
@@ -208,7 +209,7 @@ func strided(b blob, d dtype, rows, cols int, offset int64, stride int) *array {
 		return nil
 	})
 	if b.plain {
-		a.locate = locate
+		a.locate = func(w window) (place, error) { return locate(w), nil }
 	}
 	return a
 }
@@ -235,7 +236,8 @@ func inMemory(name string, d dtype, cols int, data []byte) *array {
 // crop returns a view of one window of a.
 func (a *array) crop(to window) *array {
 	within := func(w window) window { return window{to.row + w.row, w.rows, to.col + w.col, w.cols} }
-	view := newArray(a.name, a.dtype, to.rows, to.cols, func(w window, dst []byte) error { return a.read(within(w), dst) })
+	view := newArray(a.name, a.dtype, to.rows, to.cols,
+		func(w window, dst []byte) error { return a.read(within(w), dst) })
 	view.locate = func(w window) (place, error) { return a.place(within(w)) }
 	return view
 }

@@ -234,7 +234,8 @@ func (a ManifestArray) open(b blob, rows int, g *guard, remedy string) *array {
 		return cmp.Or(g.err, err)
 	})
 	checked.locate = func(w window) (place, error) {
-		if g.once.Do(check); g.err != nil {
+		g.once.Do(check)
+		if g.err != nil {
 			return place{}, g.err
 		}
 		return numbers.place(w)

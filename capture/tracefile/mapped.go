@@ -45,13 +45,15 @@ func (p place) mapped(use func(data []byte) error) (err error) {
 	defer file.Close()
 	// Whole huge pages are quicker to map than parts of them. Nothing past the end of the file is touched.
 	start, end := p.offset&^(hugePage-1), p.offset+int64(p.rows-1)*int64(p.stride)+int64(p.width)
-	data, err := unix.Mmap(int(file.Fd()), start, int((end-start+hugePage-1)&^(hugePage-1)), unix.PROT_READ, unix.MAP_SHARED)
+	size := int((end - start + hugePage - 1) &^ (hugePage - 1))
+	data, err := unix.Mmap(int(file.Fd()), start, size, unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return errNotMapped
 	}
 	defer unix.Munmap(data) //nolint:errcheck // It fails only for memory that is not mapped.
 	if p.dense() && runtime.GOOS == "linux" {
-		// It is only advice, but a disk is then read in order, and the kernels cannot fetch ahead from pages not yet mapped.
+		// A disk is then read in order, and the kernels can fetch ahead.
+		// Where this fails, pages come as they are touched.
 		_ = unix.Madvise(data[(p.offset-start)&^int64(os.Getpagesize()-1):end-start], populateRead)
 	}
 	faulted := parallel.Faults(data, func() { err = use(data[p.offset-start : end-start : end-start]) })
@@ -116,7 +118,9 @@ func (f *File) Lend(first int, loan capture.Loan, spare *capture.Batch, use func
 		layout := f.Shape()
 		layout.Samples = 0
 		spare.Reset(layout, w.rows)
-		err := inPieces(w.rows, pieceTraces, func(from, to int) error { return f.readLabels(first+from, spare.Slice(from, to)) })
+		err := inPieces(w.rows, pieceTraces, func(from, to int) error {
+			return f.readLabels(first+from, spare.Slice(from, to))
+		})
 		if err != nil {
 			return err
 		}

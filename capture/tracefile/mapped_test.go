@@ -20,7 +20,8 @@ func savedAs(t *testing.T, d dtype, samples int, values []float64) string {
 	encode(raw, d, values)
 	header := fmt.Sprintf("{'descr': '<%c%d', 'fortran_order': False, 'shape': (%d, %d), }",
 		d.kind, d.size, len(values)/samples, samples)
-	return write(t, filepath.Join(t.TempDir(), "traces.npy"), fmt.Sprintf("%s\x01\x00\x76\x00%-117s\n%s", npyMagic, header, raw))
+	return write(t, filepath.Join(t.TempDir(), "traces.npy"),
+		fmt.Sprintf("%s\x01\x00\x76\x00%-117s\n%s", npyMagic, header, raw))
 }
 
 func someNumbers(n int) []float64 {
@@ -57,10 +58,12 @@ func TestBorrowingShowsWhatReadingDoes(t *testing.T) {
 		marks := new(screen.Marks)
 		marks.Add(9)
 		for _, view := range []capture.Set{
-			screen.Without(f, marks), f, f.Crop(100, 4000), f.Crop(9, 50), capture.Subset(f, 2, 20), readAll(t, f).Crop(1, 9),
+			screen.Without(f, marks), f, f.Crop(100, 4000), f.Crop(9, 50),
+			capture.Subset(f, 2, 20), readAll(t, f).Crop(1, 9),
 		} {
 			samples, flags, err := borrowed(t, view)
-			if want := readAll(t, view); err != nil || !slices.Equal(samples, samplesOf(want)) || !slices.Equal(flags, want.Flags) {
+			want := readAll(t, view)
+			if err != nil || !slices.Equal(samples, samplesOf(want)) || !slices.Equal(flags, want.Flags) {
 				t.Errorf("%s, %s, %d samples: they differ (%v)", path, f.traces.dtype, view.Shape().Samples, err)
 			}
 		}

@@ -82,7 +82,8 @@ func (f *File) leaveOut(ctx context.Context, marks *screen.Marks) error {
 	if err != nil {
 		return err
 	}
-	if f.Fixed = fixed; len(fixed) == 1 {
+	f.Fixed = fixed
+	if len(fixed) == 1 {
 		if err := f.regroup(fixed[0]); err != nil {
 			return err
 		}

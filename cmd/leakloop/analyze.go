@@ -105,7 +105,8 @@ func (a *analysis) analyse(ctx context.Context, path string, run func(context.Co
 ) error {
 	var notes bytes.Buffer
 	c, failure := a.console, func(err error) error { return err }
-	if a.sets.presume = presume; presume {
+	a.sets.presume = presume
+	if presume {
 		c, failure = &console{stderr: &notes}, func(error) error { return tracefile.ErrUnscreened }
 	}
 	file, err := a.open(ctx, c, path)

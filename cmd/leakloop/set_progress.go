@@ -44,7 +44,8 @@ func (f *followed) Read(first, n int, into *capture.Batch) error {
 	err := f.Set.Read(first, n, into)
 	f.lock.Lock()
 	defer f.lock.Unlock()
-	if f.done += n; f.progress != nil {
+	f.done += n
+	if f.progress != nil {
 		f.progress(float64(f.done) / float64(f.Len()))
 	}
 	return err

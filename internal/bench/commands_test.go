@@ -157,7 +157,8 @@ func BenchmarkPairScan(b *testing.B) {
 		traces, samples := [...]int{200_000, 10_000, 40_000, 2000}[i], [...]int{200, 1500, 600, 3000}[i]
 		peers := c.peers(b, dtype, traces, samples, "pairs-1", "pairs-16")
 		reading := c.readSeconds(b)
-		one, all := c.compare(b, "pairs-1", peers["pairs-1"], reading), c.compare(b, "pairs-16", peers["pairs-16"], reading)
+		one := c.compare(b, "pairs-1", peers["pairs-1"], reading)
+		all := c.compare(b, "pairs-16", peers["pairs-16"], reading)
 		page.row("%d x %d %s | %s | %s", traces, samples, dtype, one, all)
 	}
 	page.print(b, "Pair scan: "+cellLegend)

@@ -56,7 +56,8 @@ func catch(do func()) (f fault) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		cause := recover()
-		if f, _ = cause.(fault); f == nil && cause != nil {
+		f, _ = cause.(fault)
+		if f == nil && cause != nil {
 			panic(cause)
 		}
 	}()

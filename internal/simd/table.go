@@ -38,7 +38,8 @@ func (t Table) From(row, column int) Table {
 
 // Read fills dst from the start of a row.
 func (t Table) Read(dst []float64, row int) {
-	start := unsafe.Pointer(unsafe.SliceData(t.Bytes[row*t.Stride : row*t.Stride+len(dst)*t.Kind.Size() : len(t.Bytes)]))
+	from := row * t.Stride
+	start := unsafe.Pointer(unsafe.SliceData(t.Bytes[from : from+len(dst)*t.Kind.Size() : len(t.Bytes)]))
 	switch t.Kind {
 	case Int16:
 		convert(dst, unsafe.Slice((*int16)(start), len(dst)))

@@ -111,7 +111,9 @@ func row(index Mem, shift U8, base reg.Register) Mem {
 }
 
 // eachRun walks the runs of a Sorted. A run is summed in so many vectors: add takes in each of its rows.
-func (w width) eachRun(rowShift U8, vectors int, add func(totals []vector, row Mem), use func(totals []vector, run Mem)) {
+func (w width) eachRun(rowShift U8, vectors int, add func(totals []vector, row Mem),
+	use func(totals []vector, run Mem),
+) {
 	rows, order, runs := argument("rows"), argument("order"), argument("runs")
 	repeat("class", argument("classes"), func() {
 		totals, size := w.zeros(vectors), GP64()

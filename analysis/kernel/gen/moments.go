@@ -33,7 +33,8 @@ func addPowers(w width, e element, powers int) {
 		repeat("trace", argument("traces"), func() {
 			start := copyOf(src)
 			ADDQ(at(starts, 0), start)
-			for offset := 0; offset < samples*e.bytes(); offset += line { // an odd first line came with the samples before
+			// Where the samples straddle lines, the first line came with the samples before.
+			for offset := 0; offset < samples*e.bytes(); offset += line {
 				PREFETCHT0(at(start, min(offset+line, samples*e.bytes())-1).Idx(ahead, 1))
 			}
 			for i := range vectors {

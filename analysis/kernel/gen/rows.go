@@ -17,7 +17,8 @@ func rowKernels() {
 	kernel("packFloats", "dst *[64]float32, "+table+centred, func(w width) { w.packReals(float32s, float32s) })
 	kernel("addValueClasses", "sums, rows *[64]float64, "+sorted, addValueClasses)
 	kernel("addFloatClasses", "sums *[64]float64, rows *[64]float32, "+sorted+", origin *[64]float64", addFloatClasses)
-	kernel("weighValueClasses", "sum, rows *[64]float64, "+sorted+", "+weighing, func(w width) { w.weighReals(float64s) })
+	kernel("weighValueClasses", "sum, rows *[64]float64, "+sorted+", "+weighing,
+		func(w width) { w.weighReals(float64s) })
 	kernel("weighFloatClasses", "sum *[64]float64, rows *[64]float32, "+sorted+", "+weighing,
 		func(w width) { w.weighReals(float32s) })
 	kernel("centre", "dst *[64]float64, sums *[64]int32, "+rest, func(w width) { centre(w, int32s) })
@@ -94,7 +95,9 @@ func (w width) eachRealRun(e element, use func(totals []vector, run Mem, offset 
 
 func addValueClasses(w width) {
 	sums := argument("sums")
-	w.eachRealRun(float64s, func(totals []vector, run Mem, offset int) { w.addRun(VADDPD, totals, run, sums, 9, offset) })
+	w.eachRealRun(float64s, func(totals []vector, run Mem, offset int) {
+		w.addRun(VADDPD, totals, run, sums, 9, offset)
+	})
 }
 
 func addFloatClasses(w width) {
