@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"gonum.org/v1/gonum/blas/blas32"
-
 	"github.com/leakloop/leakloop/analysis/kernel"
 	"github.com/leakloop/leakloop/analysis/rank"
 	"github.com/leakloop/leakloop/capture"
@@ -134,7 +132,6 @@ func searchedCount(b *capture.Batch, column int, noise float64) int {
 	for i := range traces {
 		traces[i].fill(b.Trace(i), column, noise)
 	}
-	var zero table
 	ones := table(slices.Repeat([]float32{1}, 256))
 	score := func(key *aes.Block, after []float64) {
 		next, hidden := [4]table{ones, ones, ones, ones}, 1.0
@@ -147,8 +144,8 @@ func searchedCount(b *capture.Batch, column int, noise float64) int {
 			hidden *= float64(sum)
 			after[i] = hidden
 			for row, x := range mixed(c) {
-				kernel.MulAdd(next[row][:], next[row][:], traces[i].open[row][x][:], zero[:])
-				after[i] *= float64(blas32.Implementation().Sdot(256, next[row][:], 1, ones[:], 1))
+				kernel.Multiply(next[row][:], next[row][:], traces[i].open[row][x][:])
+				after[i] *= float64(kernel.Dot(next[row][:], ones[:]))
 			}
 		}
 	}

@@ -38,6 +38,9 @@ func expAsm(dst []float32, x []float32, shift float32, wide bool)
 func logAsm(dst []float32, x []float32, wide bool)
 
 //go:noescape
+func logRestAsm(dst []float32, x []float32, least float32, wide bool)
+
+//go:noescape
 func reluAsm(dst []float32, x []float32, wide bool)
 
 //go:noescape

@@ -4254,6 +4254,138 @@ done167:
 	VZEROUPPER
 	RET
 
+// func logRestAsm(dst []float32, x []float32, least float32, wide bool)
+// Requires: AVX, AVX2, AVX512F, FMA3
+TEXT ·logRestAsm(SB), NOSPLIT, $0-53
+	MOVQ         dst_len+8(FP), CX
+	XORQ         AX, AX
+	MOVB         wide+52(FP), DL
+	TESTB        DL, DL
+	JZ           avx2
+	MOVQ         CX, DX
+	ANDQ         $-16, DX
+	CMPQ         AX, DX
+	JGE          done169
+	MOVQ         dst_base+0(FP), BX
+	MOVQ         x_base+24(FP), SI
+	VBROADCASTSS least+48(FP), Z0
+	MOVQ         $0x3f8000003f800000, DI
+	VMOVQ        DI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         $0x3f3504f33f3504f3, DI
+	VMOVQ        DI, X2
+	VPBROADCASTQ X2, Z2
+	MOVQ         $0x3f8000003f800000, DI
+	VMOVQ        DI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x3f3172183f317218, DI
+	VMOVQ        DI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         $0x3e9249253e924925, DI
+	VMOVQ        DI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x3ecccccd3ecccccd, DI
+	VMOVQ        DI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         $0x3f2aaaab3f2aaaab, DI
+	VMOVQ        DI, X7
+	VPBROADCASTQ X7, Z7
+	MOVQ         $0x4000000040000000, DI
+	VMOVQ        DI, X8
+	VPBROADCASTQ X8, Z8
+
+next168:
+	VSUBPS       (SI)(AX*4), Z1, Z9
+	VMAXPS       Z0, Z9, Z9
+	VSUBPS       Z1, Z9, Z10
+	VADDPS       (SI)(AX*4), Z10, Z10
+	VPSUBD       Z2, Z9, Z11
+	VPSRAD       $0x17, Z11, Z11
+	VPSLLD       $0x17, Z11, Z12
+	VPSUBD       Z12, Z9, Z12
+	VADDPS       Z3, Z12, Z13
+	VSUBPS       Z3, Z12, Z12
+	VDIVPS       Z13, Z12, Z12
+	VMULPS       Z12, Z12, Z13
+	VMOVAPS      Z5, Z14
+	VFMADD213PS  Z6, Z13, Z14
+	VFMADD213PS  Z7, Z13, Z14
+	VFMADD213PS  Z8, Z13, Z14
+	VMULPS       Z12, Z14, Z14
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z4, Z14
+	VFNMADD231PS Z10, Z9, Z14
+	VMOVUPS      Z14, (BX)(AX*4)
+	ADDQ         $0x10, AX
+	CMPQ         AX, DX
+	JL           next168
+
+done169:
+	NOP
+
+avx2:
+	ANDQ         $-8, CX
+	CMPQ         AX, CX
+	JGE          done171
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         x_base+24(FP), BX
+	VBROADCASTSS least+48(FP), Y0
+	MOVQ         $0x3f8000003f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x3f3504f33f3504f3, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x3f8000003f800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x3f3172183f317218, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x3e9249253e924925, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x3ecccccd3ecccccd, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         $0x3f2aaaab3f2aaaab, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Y7
+	MOVQ         $0x4000000040000000, SI
+	VMOVQ        SI, X8
+	VPBROADCASTQ X8, Y8
+
+next170:
+	VSUBPS       (BX)(AX*4), Y1, Y9
+	VMAXPS       Y0, Y9, Y9
+	VSUBPS       Y1, Y9, Y10
+	VADDPS       (BX)(AX*4), Y10, Y10
+	VPSUBD       Y2, Y9, Y11
+	VPSRAD       $0x17, Y11, Y11
+	VPSLLD       $0x17, Y11, Y12
+	VPSUBD       Y12, Y9, Y12
+	VADDPS       Y3, Y12, Y13
+	VSUBPS       Y3, Y12, Y12
+	VDIVPS       Y13, Y12, Y12
+	VMULPS       Y12, Y12, Y13
+	VMOVAPS      Y5, Y14
+	VFMADD213PS  Y6, Y13, Y14
+	VFMADD213PS  Y7, Y13, Y14
+	VFMADD213PS  Y8, Y13, Y14
+	VMULPS       Y12, Y14, Y14
+	VCVTDQ2PS    Y11, Y11
+	VFMADD231PS  Y11, Y4, Y14
+	VFNMADD231PS Y10, Y9, Y14
+	VMOVUPS      Y14, (DX)(AX*4)
+	ADDQ         $0x08, AX
+	CMPQ         AX, CX
+	JL           next170
+
+done171:
+	NOP
+	VZEROUPPER
+	RET
+
 // func reluAsm(dst []float32, x []float32, wide bool)
 // Requires: AVX, AVX2, AVX512F
 TEXT ·reluAsm(SB), NOSPLIT, $0-49
@@ -4265,41 +4397,41 @@ TEXT ·reluAsm(SB), NOSPLIT, $0-49
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done169
+	JGE          done173
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         x_base+24(FP), SI
 	MOVQ         $0x0000000000000000, DI
 	VMOVQ        DI, X0
 	VPBROADCASTQ X0, Z0
 
-next168:
+next172:
 	VMAXPS  (SI)(AX*4), Z0, Z1
 	VMOVUPS Z1, (BX)(AX*4)
 	ADDQ    $0x10, AX
 	CMPQ    AX, DX
-	JL      next168
+	JL      next172
 
-done169:
+done173:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done171
+	JGE          done175
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         x_base+24(FP), BX
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
 
-next170:
+next174:
 	VMAXPS  (BX)(AX*4), Y0, Y1
 	VMOVUPS Y1, (DX)(AX*4)
 	ADDQ    $0x08, AX
 	CMPQ    AX, CX
-	JL      next170
+	JL      next174
 
-done171:
+done175:
 	NOP
 	VZEROUPPER
 	RET
@@ -4315,7 +4447,7 @@ TEXT ·reluSlopeAsm(SB), NOSPLIT, $0-73
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done173
+	JGE          done177
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         grad_base+24(FP), SI
 	MOVQ         y_base+48(FP), DI
@@ -4323,7 +4455,7 @@ TEXT ·reluSlopeAsm(SB), NOSPLIT, $0-73
 	VMOVQ        R8, X0
 	VPBROADCASTQ X0, Z0
 
-next172:
+next176:
 	VSUBPS   (DI)(AX*4), Z0, Z1
 	VMOVUPS  (SI)(AX*4), Z2
 	VPMOVD2M Z1, K1
@@ -4332,15 +4464,15 @@ next172:
 	VMOVUPS  Z1, (BX)(AX*4)
 	ADDQ     $0x10, AX
 	CMPQ     AX, DX
-	JL       next172
+	JL       next176
 
-done173:
+done177:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done175
+	JGE          done179
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         grad_base+24(FP), BX
 	MOVQ         y_base+48(FP), SI
@@ -4348,16 +4480,16 @@ avx2:
 	VMOVQ        DI, X0
 	VPBROADCASTQ X0, Y0
 
-next174:
+next178:
 	VSUBPS    (SI)(AX*4), Y0, Y1
 	VMOVUPS   (BX)(AX*4), Y2
 	VBLENDVPS Y1, Y2, Y0, Y1
 	VMOVUPS   Y1, (DX)(AX*4)
 	ADDQ      $0x08, AX
 	CMPQ      AX, CX
-	JL        next174
+	JL        next178
 
-done175:
+done179:
 	NOP
 	VZEROUPPER
 	RET
@@ -4373,7 +4505,7 @@ TEXT ·seluAsm(SB), NOSPLIT, $0-49
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done177
+	JGE          done181
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         x_base+24(FP), SI
 	MOVQ         $0xc2700000c2700000, DI
@@ -4410,7 +4542,7 @@ TEXT ·seluAsm(SB), NOSPLIT, $0-49
 	VMOVQ        DI, X10
 	VPBROADCASTQ X10, Z10
 
-next176:
+next180:
 	VMOVUPS     (SI)(AX*4), Z11
 	VMAXPS      Z0, Z11, Z12
 	VMULPS      Z1, Z12, Z12
@@ -4434,15 +4566,15 @@ next176:
 	VMOVUPS     Z11, (BX)(AX*4)
 	ADDQ        $0x10, AX
 	CMPQ        AX, DX
-	JL          next176
+	JL          next180
 
-done177:
+done181:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done179
+	JGE          done183
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         x_base+24(FP), BX
 	MOVQ         $0xc2700000c2700000, SI
@@ -4479,7 +4611,7 @@ avx2:
 	VMOVQ        SI, X10
 	VPBROADCASTQ X10, Y10
 
-next178:
+next182:
 	VMOVUPS     (BX)(AX*4), Y11
 	VMAXPS      Y0, Y11, Y12
 	VMULPS      Y1, Y12, Y12
@@ -4501,9 +4633,9 @@ next178:
 	VMOVUPS     Y11, (DX)(AX*4)
 	ADDQ        $0x08, AX
 	CMPQ        AX, CX
-	JL          next178
+	JL          next182
 
-done179:
+done183:
 	NOP
 	VZEROUPPER
 	RET
@@ -4519,7 +4651,7 @@ TEXT ·seluSlopeAsm(SB), NOSPLIT, $0-73
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done181
+	JGE          done185
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         grad_base+24(FP), SI
 	MOVQ         y_base+48(FP), DI
@@ -4530,7 +4662,7 @@ TEXT ·seluSlopeAsm(SB), NOSPLIT, $0-73
 	VMOVQ        R8, X1
 	VPBROADCASTQ X1, Z1
 
-next180:
+next184:
 	VMOVUPS  (DI)(AX*4), Z2
 	VADDPS   Z1, Z2, Z3
 	VPMOVD2M Z2, K1
@@ -4540,15 +4672,15 @@ next180:
 	VMOVUPS  Z2, (BX)(AX*4)
 	ADDQ     $0x10, AX
 	CMPQ     AX, DX
-	JL       next180
+	JL       next184
 
-done181:
+done185:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done183
+	JGE          done187
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         grad_base+24(FP), BX
 	MOVQ         y_base+48(FP), SI
@@ -4559,7 +4691,7 @@ avx2:
 	VMOVQ        DI, X1
 	VPBROADCASTQ X1, Y1
 
-next182:
+next186:
 	VMOVUPS   (SI)(AX*4), Y2
 	VADDPS    Y1, Y2, Y3
 	VBLENDVPS Y2, Y3, Y0, Y2
@@ -4567,9 +4699,9 @@ next182:
 	VMOVUPS   Y2, (DX)(AX*4)
 	ADDQ      $0x08, AX
 	CMPQ      AX, CX
-	JL        next182
+	JL        next186
 
-done183:
+done187:
 	NOP
 	VZEROUPPER
 	RET
@@ -4590,9 +4722,9 @@ TEXT ·dotAsm(SB), NOSPLIT, $0-57
 	MOVQ         CX, SI
 	ANDQ         $-32, SI
 	CMPQ         AX, SI
-	JGE          done185
+	JGE          done189
 
-next184:
+next188:
 	VMOVUPS     (DX)(AX*4), Y4
 	VFMADD231PS (BX)(AX*4), Y4, Y0
 	VMOVUPS     32(DX)(AX*4), Y4
@@ -4603,21 +4735,21 @@ next184:
 	VFMADD231PS 96(BX)(AX*4), Y4, Y3
 	ADDQ        $0x20, AX
 	CMPQ        AX, SI
-	JL          next184
+	JL          next188
 
-done185:
+done189:
 	ANDQ $-8, CX
 	CMPQ AX, CX
-	JGE  done187
+	JGE  done191
 
-next186:
+next190:
 	VMOVUPS     (DX)(AX*4), Y4
 	VFMADD231PS (BX)(AX*4), Y4, Y0
 	ADDQ        $0x08, AX
 	CMPQ        AX, CX
-	JL          next186
+	JL          next190
 
-done187:
+done191:
 	VADDPS     Y0, Y1, Y0
 	VADDPS     Y2, Y3, Y1
 	VADDPS     Y0, Y1, Y0
@@ -4647,29 +4779,29 @@ TEXT ·maxAsm(SB), NOSPLIT, $0-33
 	MOVQ         CX, BX
 	ANDQ         $-32, BX
 	CMPQ         AX, BX
-	JGE          done189
+	JGE          done193
 
-next188:
+next192:
 	VMAXPS (DX)(AX*4), Y0, Y0
 	VMAXPS 32(DX)(AX*4), Y1, Y1
 	VMAXPS 64(DX)(AX*4), Y2, Y2
 	VMAXPS 96(DX)(AX*4), Y3, Y3
 	ADDQ   $0x20, AX
 	CMPQ   AX, BX
-	JL     next188
+	JL     next192
 
-done189:
+done193:
 	ANDQ $-8, CX
 	CMPQ AX, CX
-	JGE  done191
+	JGE  done195
 
-next190:
+next194:
 	VMAXPS (DX)(AX*4), Y0, Y0
 	ADDQ   $0x08, AX
 	CMPQ   AX, CX
-	JL     next190
+	JL     next194
 
-done191:
+done195:
 	VMAXPS     Y0, Y1, Y0
 	VMAXPS     Y2, Y3, Y1
 	VMAXPS     Y0, Y1, Y0
@@ -4695,7 +4827,7 @@ TEXT ·adamAsm(SB), NOSPLIT, $0-117
 	MOVQ         CX, DX
 	ANDQ         $-16, DX
 	CMPQ         AX, DX
-	JGE          done193
+	JGE          done197
 	MOVQ         dst_base+0(FP), BX
 	MOVQ         grad_base+24(FP), SI
 	MOVQ         mean_base+48(FP), DI
@@ -4717,7 +4849,7 @@ TEXT ·adamAsm(SB), NOSPLIT, $0-117
 	VPBROADCASTQ X7, Z7
 	VSUBPS       Z1, Z7, Z7
 
-next192:
+next196:
 	VADDPS       (SI)(AX*4), Z2, Z8
 	VMULPS       (DI)(AX*4), Z0, Z9
 	VFMADD231PS  Z8, Z6, Z9
@@ -4734,15 +4866,15 @@ next192:
 	VMOVUPS      Z8, (BX)(AX*4)
 	ADDQ         $0x10, AX
 	CMPQ         AX, DX
-	JL           next192
+	JL           next196
 
-done193:
+done197:
 	NOP
 
 avx2:
 	ANDQ         $-8, CX
 	CMPQ         AX, CX
-	JGE          done195
+	JGE          done199
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         grad_base+24(FP), BX
 	MOVQ         mean_base+48(FP), SI
@@ -4764,7 +4896,7 @@ avx2:
 	VPBROADCASTQ X7, Y7
 	VSUBPS       Y1, Y7, Y7
 
-next194:
+next198:
 	VADDPS       (BX)(AX*4), Y2, Y8
 	VMULPS       (SI)(AX*4), Y0, Y9
 	VFMADD231PS  Y8, Y6, Y9
@@ -4781,9 +4913,9 @@ next194:
 	VMOVUPS      Y8, (DX)(AX*4)
 	ADDQ         $0x08, AX
 	CMPQ         AX, CX
-	JL           next194
+	JL           next198
 
-done195:
+done199:
 	NOP
 	VZEROUPPER
 	RET
@@ -4870,7 +5002,7 @@ TEXT ·eraseAsm(SB), NOSPLIT, $0-53
 	VPBROADCASTQ X11, Z11
 	MOVQ         rows+24(FP), SI
 
-row196:
+row200:
 	MOVLQZX      (DX), DI
 	LEAQ         (CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -4944,7 +5076,7 @@ row196:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row196
+	JNZ          row200
 	VZEROUPPER
 	RET
 
@@ -4989,7 +5121,7 @@ avx2:
 	VPBROADCASTQ X7, Y7
 	MOVQ         rows+24(FP), SI
 
-row197:
+row201:
 	MOVLQZX      (DX), DI
 	LEAQ         (CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -5030,7 +5162,7 @@ row197:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row197
+	JNZ          row201
 	MOVQ         dst+0(FP), AX
 	MOVQ         codes+8(FP), CX
 	MOVQ         draws+16(FP), DX
@@ -5071,7 +5203,7 @@ row197:
 	VPBROADCASTQ X7, Y7
 	MOVQ         rows+24(FP), SI
 
-row198:
+row202:
 	MOVLQZX      (DX), DI
 	LEAQ         32(CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -5112,7 +5244,7 @@ row198:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row198
+	JNZ          row202
 	MOVQ         dst+0(FP), AX
 	MOVQ         codes+8(FP), CX
 	MOVQ         draws+16(FP), DX
@@ -5153,7 +5285,7 @@ row198:
 	VPBROADCASTQ X7, Y7
 	MOVQ         rows+24(FP), SI
 
-row199:
+row203:
 	MOVLQZX      (DX), DI
 	LEAQ         64(CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -5194,7 +5326,7 @@ row199:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row199
+	JNZ          row203
 	MOVQ         dst+0(FP), AX
 	MOVQ         codes+8(FP), CX
 	MOVQ         draws+16(FP), DX
@@ -5235,7 +5367,7 @@ row199:
 	VPBROADCASTQ X7, Y7
 	MOVQ         rows+24(FP), SI
 
-row200:
+row204:
 	MOVLQZX      (DX), DI
 	LEAQ         96(CX)(DI*2), DI
 	PREFETCHT1   256(DI)
@@ -5276,7 +5408,7 @@ row200:
 	ADDQ         $0x00000200, AX
 	ADDQ         $0x00000008, DX
 	DECQ         SI
-	JNZ          row200
+	JNZ          row204
 	VZEROUPPER
 	RET
 
@@ -5295,10 +5427,10 @@ TEXT ·sparseAsm(SB), NOSPLIT, $0-41
 	MOVQ  counts+24(FP), SI
 	MOVQ  columns+32(FP), DI
 
-column201:
+column205:
 	MOVLQZX (SI), R8
 	TESTQ   R8, R8
-	JZ      empty202
+	JZ      empty206
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -5308,7 +5440,7 @@ column201:
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
 
-entry203:
+entry207:
 	VBROADCASTSS 4(BX), Z8
 	MOVLQZX      (BX), R9
 	ADDQ         DX, R9
@@ -5322,7 +5454,7 @@ entry203:
 	VFMADD231PS  448(R9), Z8, Z7
 	ADDQ         $0x00000008, BX
 	DECQ         R8
-	JNZ          entry203
+	JNZ          entry207
 	VMOVUPS      Z0, (AX)
 	VMOVUPS      Z1, 64(AX)
 	VMOVUPS      Z2, 128(AX)
@@ -5332,12 +5464,12 @@ entry203:
 	VMOVUPS      Z6, 128(CX)
 	VMOVUPS      Z7, 192(CX)
 
-empty202:
+empty206:
 	ADDQ $0x00000004, SI
 	ADDQ $0x00000100, AX
 	ADDQ $0x00000100, CX
 	DECQ DI
-	JNZ  column201
+	JNZ  column205
 	VZEROUPPER
 	RET
 
@@ -5351,10 +5483,10 @@ avx2:
 	MOVQ counts+24(FP), SI
 	MOVQ columns+32(FP), DI
 
-column204:
+column208:
 	MOVLQZX (SI), R8
 	TESTQ   R8, R8
-	JZ      empty205
+	JZ      empty209
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -5364,7 +5496,7 @@ column204:
 	VMOVUPS 192(AX), Y6
 	VMOVUPS 224(AX), Y7
 
-entry206:
+entry210:
 	VBROADCASTSS 4(BX), Y8
 	MOVLQZX      (BX), R9
 	ADDQ         DX, R9
@@ -5378,7 +5510,7 @@ entry206:
 	VFMADD231PS  224(R9), Y8, Y7
 	ADDQ         $0x00000008, BX
 	DECQ         R8
-	JNZ          entry206
+	JNZ          entry210
 	VMOVUPS      Y0, (AX)
 	VMOVUPS      Y1, 32(AX)
 	VMOVUPS      Y2, 64(AX)
@@ -5388,12 +5520,12 @@ entry206:
 	VMOVUPS      Y6, 192(AX)
 	VMOVUPS      Y7, 224(AX)
 
-empty205:
+empty209:
 	ADDQ $0x00000004, SI
 	ADDQ $0x00000100, AX
 	ADDQ $0x00000100, CX
 	DECQ DI
-	JNZ  column204
+	JNZ  column208
 	MOVQ dst+0(FP), AX
 	MOVQ columns+32(FP), CX
 	SHLQ $0x08, CX
@@ -5403,10 +5535,10 @@ empty205:
 	MOVQ counts+24(FP), SI
 	MOVQ columns+32(FP), DI
 
-column207:
+column211:
 	MOVLQZX (SI), R8
 	TESTQ   R8, R8
-	JZ      empty208
+	JZ      empty212
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	VMOVUPS 64(CX), Y2
@@ -5416,7 +5548,7 @@ column207:
 	VMOVUPS 192(CX), Y6
 	VMOVUPS 224(CX), Y7
 
-entry209:
+entry213:
 	VBROADCASTSS 4(BX), Y8
 	MOVLQZX      (BX), R9
 	ADDQ         DX, R9
@@ -5430,7 +5562,7 @@ entry209:
 	VFMADD231PS  480(R9), Y8, Y7
 	ADDQ         $0x00000008, BX
 	DECQ         R8
-	JNZ          entry209
+	JNZ          entry213
 	VMOVUPS      Y0, (CX)
 	VMOVUPS      Y1, 32(CX)
 	VMOVUPS      Y2, 64(CX)
@@ -5440,12 +5572,12 @@ entry209:
 	VMOVUPS      Y6, 192(CX)
 	VMOVUPS      Y7, 224(CX)
 
-empty208:
+empty212:
 	ADDQ $0x00000004, SI
 	ADDQ $0x00000100, AX
 	ADDQ $0x00000100, CX
 	DECQ DI
-	JNZ  column207
+	JNZ  column211
 	VZEROUPPER
 	RET
 
@@ -5460,7 +5592,7 @@ TEXT ·weighByClassAsm(SB), NOSPLIT, $0-49
 	MOVQ  classes+24(FP), DX
 	MOVQ  fours+40(FP), BX
 
-four210:
+four214:
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -5481,7 +5613,7 @@ four210:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row211:
+row215:
 	VMOVUPS     (SI), Z16
 	VMOVUPS     64(SI), Z17
 	VMOVUPS     128(SI), Z18
@@ -5513,7 +5645,7 @@ row211:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row211
+	JNZ         row215
 	VMOVUPS     Z0, (AX)
 	VMOVUPS     Z1, 64(AX)
 	VMOVUPS     Z2, 128(AX)
@@ -5533,7 +5665,7 @@ row211:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four210
+	JNZ         four214
 	VZEROUPPER
 	RET
 
@@ -5543,7 +5675,7 @@ avx2:
 	MOVQ classes+24(FP), DX
 	MOVQ fours+40(FP), BX
 
-four212:
+four216:
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 256(AX), Y2
@@ -5556,7 +5688,7 @@ four212:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row213:
+row217:
 	VMOVUPS     (SI), Y8
 	VMOVUPS     32(SI), Y9
 	MOVBQZX     (DI), R9
@@ -5578,7 +5710,7 @@ row213:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row213
+	JNZ         row217
 	VMOVUPS     Y0, (AX)
 	VMOVUPS     Y1, 32(AX)
 	VMOVUPS     Y2, 256(AX)
@@ -5590,13 +5722,13 @@ row213:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four212
+	JNZ         four216
 	MOVQ        sums+0(FP), AX
 	MOVQ        weights+16(FP), CX
 	MOVQ        classes+24(FP), DX
 	MOVQ        fours+40(FP), BX
 
-four214:
+four218:
 	VMOVUPS 64(AX), Y0
 	VMOVUPS 96(AX), Y1
 	VMOVUPS 320(AX), Y2
@@ -5609,7 +5741,7 @@ four214:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row215:
+row219:
 	VMOVUPS     64(SI), Y8
 	VMOVUPS     96(SI), Y9
 	MOVBQZX     (DI), R9
@@ -5631,7 +5763,7 @@ row215:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row215
+	JNZ         row219
 	VMOVUPS     Y0, 64(AX)
 	VMOVUPS     Y1, 96(AX)
 	VMOVUPS     Y2, 320(AX)
@@ -5643,13 +5775,13 @@ row215:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four214
+	JNZ         four218
 	MOVQ        sums+0(FP), AX
 	MOVQ        weights+16(FP), CX
 	MOVQ        classes+24(FP), DX
 	MOVQ        fours+40(FP), BX
 
-four216:
+four220:
 	VMOVUPS 128(AX), Y0
 	VMOVUPS 160(AX), Y1
 	VMOVUPS 384(AX), Y2
@@ -5662,7 +5794,7 @@ four216:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row217:
+row221:
 	VMOVUPS     128(SI), Y8
 	VMOVUPS     160(SI), Y9
 	MOVBQZX     (DI), R9
@@ -5684,7 +5816,7 @@ row217:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row217
+	JNZ         row221
 	VMOVUPS     Y0, 128(AX)
 	VMOVUPS     Y1, 160(AX)
 	VMOVUPS     Y2, 384(AX)
@@ -5696,13 +5828,13 @@ row217:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four216
+	JNZ         four220
 	MOVQ        sums+0(FP), AX
 	MOVQ        weights+16(FP), CX
 	MOVQ        classes+24(FP), DX
 	MOVQ        fours+40(FP), BX
 
-four218:
+four222:
 	VMOVUPS 192(AX), Y0
 	VMOVUPS 224(AX), Y1
 	VMOVUPS 448(AX), Y2
@@ -5715,7 +5847,7 @@ four218:
 	MOVQ    DX, DI
 	MOVQ    rows+32(FP), R8
 
-row219:
+row223:
 	VMOVUPS     192(SI), Y8
 	VMOVUPS     224(SI), Y9
 	MOVBQZX     (DI), R9
@@ -5737,7 +5869,7 @@ row219:
 	ADDQ        $0x00000100, SI
 	INCQ        DI
 	DECQ        R8
-	JNZ         row219
+	JNZ         row223
 	VMOVUPS     Y0, 192(AX)
 	VMOVUPS     Y1, 224(AX)
 	VMOVUPS     Y2, 448(AX)
@@ -5749,6 +5881,6 @@ row219:
 	ADDQ        $0x00000400, AX
 	ADDQ        $0x00000400, DX
 	DECQ        BX
-	JNZ         four218
+	JNZ         four222
 	VZEROUPPER
 	RET

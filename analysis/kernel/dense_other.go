@@ -39,6 +39,9 @@ func expAsm(dst, x []float32, shift float32, wide bool) {
 func logAsm(dst, x []float32, wide bool) {
 }
 
+func logRestAsm(dst, x []float32, least float32, wide bool) {
+}
+
 func reluAsm(dst, x []float32, wide bool) {
 }
 

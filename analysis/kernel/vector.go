@@ -88,6 +88,18 @@ func Log(dst, x []float32) {
 	}
 }
 
+// LogRest sets dst to ln(1-x), to six digits however small x is. It takes 1-x to be no less than least.
+func LogRest(dst, x []float32, least float32) {
+	x = x[:len(dst)]
+	n := vectorPart(len(dst))
+	if n > 0 {
+		logRestAsm(dst[:n], x, least, simd.Wide())
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = float32(math.Log1p(-min(float64(x[i]), 1-float64(least))))
+	}
+}
+
 // Parabola sets dst to scale * (x + shift)², or to floor where that is more.
 func Parabola(dst, x []float32, shift, scale, floor float32) {
 	x = x[:len(dst)]

@@ -30,6 +30,7 @@ func TestVectorKernelsMatchTheirTwins(t *testing.T) {
 		"Exp":        func(a, b, _, _ []float32) { Scale(a, b, 20); Exp(a, a) },
 		"ExpShifted": func(a, b, _, _ []float32) { ExpShifted(a, b, -3) },
 		"Log":        func(a, _, _, d []float32) { Scale(a, d, 1e-30); Log(a, a); Log(d, d) },
+		"LogRest":    func(a, _, _, d []float32) { Scale(d, d, 0.2); LogRest(a, d, 1e-6) },
 		"Parabola":   func(a, b, _, _ []float32) { Parabola(a, b, 0.5, -2, -3) },
 		"Dot":        func(a, b, _, d []float32) { Multiply(b, b, b); copy(a, []float32{Dot(b, d)}) },
 		"Max":        func(a, b, _, d []float32) { Scale(d, d, -1); copy(a, []float32{Max(b), Max(d)}) },

@@ -32,13 +32,15 @@ func TestAveragePrecisionAtFullSize(t *testing.T) {
 		name   string
 		change func(*synth.Settings)
 		least  float64
+		// needsStart says that the game alone never learns the leak.
+		needsStart bool
 	}{
-		{"default", func(*synth.Settings) {}, 0.98},
-		{"16 points", func(s *synth.Settings) { s.Points = synth.Spread(16, 128) }, 0.98},
-		{"64 points", func(s *synth.Settings) { s.Points = synth.Spread(64, 128) }, 0.98},
-		{"desynchronized", func(s *synth.Settings) { s.Desync = 8 }, 0.98},
-		{"masked", masked(128), 0.98},
-		{"masked in 1024", masked(1024), 0.9},
+		{"default", func(*synth.Settings) {}, 0.98, false},
+		{"16 points", func(s *synth.Settings) { s.Points = synth.Spread(16, 128) }, 0.98, false},
+		{"64 points", func(s *synth.Settings) { s.Points = synth.Spread(64, 128) }, 0.98, false},
+		{"desynchronized", func(s *synth.Settings) { s.Desync = 8 }, 0.98, false},
+		{"masked", masked(128), 0.98, false},
+		{"masked in 1024", masked(1024), 0.9, true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			var started, unstarted []float64
@@ -56,6 +58,9 @@ func TestAveragePrecisionAtFullSize(t *testing.T) {
 			if median(started) < c.least {
 				t.Errorf("want a median of %g", c.least)
 			}
+			if alone := median(unstarted); c.needsStart && alone > 0.1 || !c.needsStart && alone < c.least {
+				t.Error("that is not the published precision without a start")
+			}
 		})
 	}
 }
@@ -67,7 +72,7 @@ func falseAlarms(t *testing.T, sets, traces, samples, steps int) (alarms int) {
 			s.Traces, s.Samples, s.Points = traces>>(seed/4%3), samples, nil
 			s.Correlation, s.Drift, s.Desync = 0.9*float64(seed&1), 1.5*float64(seed&2), 4*(seed%4/3)
 		})
-		if locate(t, set, sboxLabels(1), Options{Seed: capture.Seed(seed), Steps: steps})[0].Detected() {
+		if locate(t, readAll(t, set), sboxLabels(1), Options{Seed: capture.Seed(seed), Steps: steps})[0].Detected() {
 			alarms++
 		}
 	}

@@ -93,7 +93,7 @@ func TestRegressionsAgreeAtEverySize(t *testing.T) {
 		r2[guess] = float32(math.Pow(0.92, float64(guess))) // from 1 to 6e-10
 	}
 	var scores [256]float64
-	AddRegressions(&scores, &r2, 1e7)
+	AddRegressions(&scores, new(r2), 1e7)
 	for guess, got := range scores {
 		if want := Regression(float64(r2[guess]), 1e7); math.Abs(got-want) > 1e-6*want {
 			t.Fatalf("%g scores %g, not %g", r2[guess], got, want)

@@ -26,22 +26,11 @@ func Regression(r2 float64, n int) float64 {
 // leastRest is the unexplained share that float32 sums can tell from a perfect fit.
 const leastRest = 1e-6
 
-// AddRegressions adds the Regression of each guess's r2 to its score.
+// AddRegressions adds the Regression of each guess's r2 to its score. It spoils r2.
 func AddRegressions(scores *[256]float64, r2 *[256]float32, n int) {
-	var rest, logs [256]float32
-	for guess, explained := range r2 {
-		rest[guess] = 1 - explained
-		if rest[guess] < leastRest {
-			rest[guess] = leastRest
-		}
-	}
-	kernel.Log(logs[:], rest[:])
-	half := 0.5 * float64(max(n-2, 0))
-	for guess, log := range &logs {
-		// With millions of traces, much of a small r2 is what the subtraction rounded away. Near 1, that fades out.
-		lost := r2[guess] - (1 - rest[guess])
-		scores[guess] += half * float64(lost*rest[guess]-log)
-	}
+	kernel.LogRest(r2[:], r2[:], leastRest)
+	kernel.Scale(r2[:], r2[:], -0.5*float32(max(n-2, 0)))
+	kernel.Drain(scores[:], r2[:])
 }
 
 // Rank returns the number of guesses at a byte that beat the true one. Ties count half, rounded up.

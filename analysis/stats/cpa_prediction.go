@@ -128,10 +128,12 @@ type GuessScratch struct {
 }
 
 // AddRows takes in a trace from each row, which holds its known byte as a number in one place, and its values from
-// another on. There may be up to 15 values, and up to a few thousand rows.
+// another on. There may be up to 7 values, and up to a few thousand rows.
 func (s *GuessSums) AddRows(p *Prediction, rows kernel.Matrix, known, first int, w *GuessScratch) {
 	// Fewer rows do not repay the transforms. Taken singly, they also leave guesses that tie exactly equal.
-	const manyRows, sizes = 32, kernel.StripWidth - 1
+	const manyRows = 24
+	// A row of the stack has the sums of the values, then from squares on those of their squares, and its size.
+	const squares, sizes = kernel.StripWidth / 2, kernel.StripWidth - 1
 	if rows.Rows < manyRows {
 		for i := range rows.Rows {
 			row := rows.Data[i*rows.RowStep:]
@@ -146,19 +148,21 @@ func (s *GuessSums) AddRows(p *Prediction, rows kernel.Matrix, known, first int,
 		sums := &w.byKnown[byte(row[known])]
 		sums[sizes]++
 		for k, x := range row[first:][:len(s.Columns)] {
-			c := &s.Columns[k]
-			c.X, c.XX, sums[k] = c.X+float64(x), c.XX+float64(x)*float64(x), sums[k]+x
+			sums[k&(squares-1)] += x
+			sums[squares+k&(squares-1)] += x * x
 		}
 	}
 	take := func(dst *[256]float32, column int) {
 		for guess := range dst {
-			dst[guess] += w.byGuess[guess][column%kernel.StripWidth]
+			dst[guess] += w.byGuess[guess][column&sizes]
 		}
 	}
 	p.Transform(&w.byKnown)
 	p.Products(&w.byGuess, &w.byKnown)
 	for k := range s.Columns {
-		take(&s.Columns[k].XH, k)
+		c, means := &s.Columns[k], &w.byKnown[0] // over the 256 rows
+		c.X, c.XX = c.X+256*float64(means[k]), c.XX+256*float64(means[squares+k])
+		take(&c.XH, k)
 	}
 	take(&s.H, sizes)
 	kernel.StackWalsh(&w.byGuess, &w.byKnown, &p.squared)
@@ -171,16 +175,17 @@ func (s *GuessSums) AddScores(scores *[256]float64) {
 	var best [256]float32
 	for k := range s.Columns {
 		c := &s.Columns[k]
-		if spread := c.XX - c.X*c.X/s.N; spread > 1e-9*c.XX {
+		if spread := c.XX - c.X*c.X/s.N; spread > 1e-6*c.XX {
 			kernel.RaiseTablePeaks(&best, &c.XH, &s.H, float32(c.X/s.N), float32(1/spread))
 		}
 	}
-	rounding, share := max(1e-3, 1e-5*s.N), 1/s.N // all that a constant prediction leaves of a spread
-	for guess, explained := range &best {
-		h := float64(s.H[guess])
-		best[guess] = 0
-		if spread := s.Common + float64(s.HH[guess]) - h*h*share; spread > rounding {
-			best[guess] = explained / float32(spread)
+	// Rounding is all that a constant prediction leaves of a spread.
+	rounding, share, common := float32(max(1e-3, 1e-5*s.N)), float32(1/s.N), float32(s.Common)
+	for guess, h := range &s.H {
+		spread := common + s.HH[guess] - h*h*share
+		best[guess] /= spread
+		if spread <= rounding {
+			best[guess] = 0
 		}
 	}
 	rank.AddRegressions(scores, &best, int(s.N))

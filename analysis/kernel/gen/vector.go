@@ -98,21 +98,21 @@ func (w width) exponential() func(x vector) vector {
 	}
 }
 
-// logarithm splits x into a power of 2 and a rest m between √½ and √2, whose logarithm is 2 atanh((m-1)/(m+1)).
-func logarithm(l loop) func() vector {
-	from, rootHalf, one, ln2 := l.floats("x"), l.constant(math.Sqrt2/2), l.constant(1), l.constant(math.Ln2)
-	terms := []vector{l.constant(2.0 / 7), l.constant(2.0 / 5), l.constant(2.0 / 3), l.constant(2)}
-	return func() vector {
-		x := l.load(from)
-		exponent := l.result(VPSRAD, U8(23), l.result(VPSUBD, rootHalf, x))
-		m := l.result(VPSUBD, l.result(VPSLLD, U8(23), exponent), x)
-		s := l.result(VDIVPS, l.result(VADDPS, one, m), l.result(VSUBPS, one, m))
-		square, sum := l.result(VMULPS, s, s), l.result(VMOVAPS, terms[0])
+// logarithm loads its constants and returns an emitter of ln x. It splits x into a
+// power of 2 and a rest m between √½ and √2, whose logarithm is 2 atanh((m-1)/(m+1)).
+func (w width) logarithm() func(x vector) vector {
+	rootHalf, one, ln2 := w.constant(math.Sqrt2/2), w.constant(1), w.constant(math.Ln2)
+	terms := []vector{w.constant(2.0 / 7), w.constant(2.0 / 5), w.constant(2.0 / 3), w.constant(2)}
+	return func(x vector) vector {
+		exponent := w.result(VPSRAD, U8(23), w.result(VPSUBD, rootHalf, x))
+		m := w.result(VPSUBD, w.result(VPSLLD, U8(23), exponent), x)
+		s := w.result(VDIVPS, w.result(VADDPS, one, m), w.result(VSUBPS, one, m))
+		square, sum := w.result(VMULPS, s, s), w.result(VMOVAPS, terms[0])
 		for _, term := range terms[1:] {
 			VFMADD213PS(term, square, sum)
 		}
 		VMULPS(s, sum, sum)
-		VFMADD231PS(l.result(VCVTDQ2PS, exponent), ln2, sum)
+		VFMADD231PS(w.result(VCVTDQ2PS, exponent), ln2, sum)
 		return sum
 	}
 }
@@ -184,7 +184,20 @@ func activations() {
 		x, shift, exp := l.floats("x"), l.scalar("shift"), l.exponential()
 		return func() vector { return exp(l.result(VADDPS, x, shift)) }
 	})
-	function("log", "dst, x []float32", logarithm)
+	function("log", "dst, x []float32", func(l loop) func() vector {
+		x, log := l.floats("x"), l.logarithm()
+		return func() vector { return log(l.load(x)) }
+	})
+	function("logRest", "dst, x []float32, least float32", func(l loop) func() vector {
+		x, least, one, log := l.floats("x"), l.scalar("least"), l.constant(1), l.logarithm()
+		return func() vector {
+			rest := l.result(VMAXPS, least, l.result(VSUBPS, x, one))
+			// Much of a small x is what that subtraction rounded away.
+			lost, sum := l.result(VADDPS, x, l.result(VSUBPS, one, rest)), log(rest)
+			VFNMADD231PS(lost, rest, sum)
+			return sum
+		}
+	})
 	function("relu", "dst, x []float32", func(l loop) func() vector {
 		x, zero := l.floats("x"), l.constant(0)
 		return func() vector { return l.result(VMAXPS, x, zero) }
