@@ -26,8 +26,17 @@ type Judge struct {
 	// Bytes are the positions attacked in the round key. Given are others that count as known.
 	Bytes, Given []int
 	Seed         capture.Seed
-	// Progress, if set, hears the share of the first pass over the traces that is done.
+	// Progress, if set, hears about which share of the work is done.
 	Progress func(share float64)
+}
+
+// With a key, the pass over the whole set and the smaller sets take about these shares of the work. Curves follow.
+const wholeShare, setsShare = 0.4, 0.4
+
+func (j *Judge) report(share float64) {
+	if j.Progress != nil {
+		j.Progress(share)
+	}
 }
 
 // measurement is how one variant fared.
@@ -110,11 +119,13 @@ func (j *Judge) count(ctx context.Context, all []*measurement, o *Outcome) (best
 			return count != Never && count/3 <= s.winner(all).trial(s).Count()
 		})
 	})
-	for _, m := range contenders {
+	for i, m := range contenders {
+		j.report(wholeShare + setsShare*float64(i)/float64(len(contenders)))
 		if err := j.refine(ctx, m, true); err != nil {
 			return nil, err
 		}
 	}
+	j.report(wholeShare + setsShare)
 	best = medianByte.winner(all)
 	o.Sets, o.EntropyBits = len(best.trial(medianByte).Counts), 128
 	o.Trials = &Trials{best.bytes, weakestByte.winner(all).trial(weakestByte), wholeKey.winner(all).key}

@@ -31,11 +31,12 @@ func (j *Judge) wholeSet(ctx context.Context, variants []Variant, rivals bool) (
 	for _, v := range variants {
 		runs = append(runs, j.startWhole(v))
 	}
-	going := slices.Clone(runs)
+	going, share := slices.Clone(runs), 1.0
+	if j.Key != nil {
+		share = wholeShare
+	}
 	for seen := 0; seen < j.Traces && len(going) > 0; {
-		if j.Progress != nil {
-			j.Progress(float64(seen) / float64(j.Traces))
-		}
+		j.report(share * float64(seen) / float64(j.Traces))
 		seen += min(max(seen, firstStep), lockstep)
 		err := parallel.Try(ctx, len(going), func(_, i int) error { return going[i].run.advance(ctx, seen) })
 		if err != nil {
