@@ -106,7 +106,8 @@ func CountCPA(ctx context.Context, set capture.Set, target stats.Target, peaks s
 	var chosen []int
 	for i := range peaks {
 		b := &peaks[i]
-		j.Bytes, probes = append(j.Bytes, b.Byte), append(probes, probe{round, b.Byte, predicted, len(chosen), candidates})
+		j.Bytes = append(j.Bytes, b.Byte)
+		probes = append(probes, probe{round, b.Byte, predicted, len(chosen), candidates})
 		correlations := tabulate(func(guess byte) float32 { return float32(b.Correlation[guess]) })
 		for _, guess := range strongest(correlations[:], candidates, -1) {
 			chosen = append(chosen, b.Sample[guess])

@@ -102,7 +102,8 @@ func columnsOf(leaks []*leak) (chosen, starts []int) {
 }
 
 // rows returns what a leak's template reads in each trace of a sheet, where its columns start at first: the weight
-// of the text byte, which is known, and those columns. Each row ends in some spare values. They lie in the memory of buffer.
+// of the text byte, which is known, and those columns. Each row ends in some spare values.
+// The rows lie in the memory of buffer.
 func (l *leak) rows(buffer *[]float32, s sheet, first, spare int) kernel.Matrix {
 	width := 1 + len(l.columns) + spare
 	rows := kernel.RowMajor(sized(buffer, s.len()*width), s.len(), width)

@@ -7,7 +7,7 @@ import (
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 )
 
-// Guess is a round key as one variant sees it after all the traces. It is as secret as the key.
+// Guess is a round key as one variant sees it when its attack ends. It is as secret as the key.
 type Guess struct {
 	Round aes.Round
 	Key   aes.Block // bytes that were not attacked are zero
