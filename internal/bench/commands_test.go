@@ -26,14 +26,30 @@ type timing struct {
 }
 
 // commands runs the program and its peers on sets that they make in one folder.
-type commands struct{ binary, dir, cache string }
+type commands struct {
+	binary, dir string
+	// One Python process serves all the sets, since starting it takes longer than most of them.
+	ask     io.WriteCloser
+	answers *json.Decoder
+}
 
 func newCommands(b *testing.B) commands {
-	testenv.PeerPython(b)
-	c := commands{filepath.Join(b.TempDir(), "leakloop"), b.TempDir(), b.TempDir()}
+	c := commands{binary: filepath.Join(b.TempDir(), "leakloop"), dir: b.TempDir()}
+	script := exec.CommandContext(b.Context(), testenv.PeerPython(b), "testdata/commands.py", c.dir)
+	script.Env, script.Stderr = append(os.Environ(), "NUMBA_CACHE_DIR="+b.TempDir()), os.Stderr
+	ask, errIn := script.StdinPipe()
+	answers, errOut := script.StdoutPipe()
+	if err := errors.Join(errIn, errOut, script.Start()); err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(func() { _ = script.Wait() }) // the end of the context has killed it
+	c.ask, c.answers = ask, json.NewDecoder(answers)
 	build := exec.CommandContext(b.Context(), "go", "build", "-o", c.binary, "../../cmd/leakloop")
 	if out, err := build.CombinedOutput(); err != nil {
 		b.Fatalf("%v: %s", err, out)
+	}
+	if err := c.answers.Decode(new(timing)); err != nil { // nothing is timed until Python has started
+		b.Fatal(err)
 	}
 	return c
 }
@@ -48,11 +64,12 @@ func decodeOutput[T any](b *testing.B, cmd *exec.Cmd) (value T) {
 }
 
 // peers writes a set, and times the fastest script for each job on it.
-func (c commands) peers(b *testing.B, dtype string, traces, samples int, jobs ...string) map[string]timing {
-	args := append([]string{"testdata/commands.py", c.dir, dtype, fmt.Sprint(traces), fmt.Sprint(samples)}, jobs...)
-	cmd := exec.CommandContext(b.Context(), testenv.PeerPython(b), args...)
-	cmd.Env = append(os.Environ(), "NUMBA_CACHE_DIR="+c.cache)
-	return decodeOutput[map[string]timing](b, cmd)
+func (c commands) peers(b *testing.B, dtype string, traces, samples int, jobs ...string) (best map[string]timing) {
+	_, err := fmt.Fprintln(c.ask, dtype, traces, samples, strings.Join(jobs, " "))
+	if err = errors.Join(err, c.answers.Decode(&best)); err != nil {
+		b.Fatal(err)
+	}
+	return best
 }
 
 // measureScript times a command. A child's peak memory starts from its parent's, and Python's is small.

@@ -1,8 +1,9 @@
 """The fastest scripts that we could write in place of `leakloop analyze`, in Numba and PyTorch.
 
-Usage: commands.py FOLDER TYPE TRACES SAMPLES JOB...
+Usage: commands.py FOLDER
 
-Writes a set to FOLDER and prints, as JSON, each job's fastest script with its seconds and its peak on byte 0.
+For each line TYPE TRACES SAMPLES JOB... of its input, it writes a set to FOLDER and prints, as JSON,
+each job's fastest script with its seconds and its peak on byte 0.
 Times run from opening the files, which are mapped, to the result. They leave out starting Python and compiling.
 The scripts may round to float32, check nothing, and work out no threshold.
 """
@@ -203,22 +204,29 @@ JOBS = {
 
 
 def measure(folder, name, script):
-    def run(traces):
+    def load():
+        return [np.load(f"{folder}/{file}.npy", mmap_mode="c") for file in ("traces", "plaintext", "group")]
+
+    def run():
         wall, cpu = time.perf_counter(), time.process_time()
-        peak = script(*(np.load(f"{folder}/{file}.npy", mmap_mode="c")[:traces] for file in ("traces", "plaintext", "group")))
+        peak = script(*load())
         return dict(wall=time.perf_counter() - wall, cpu=time.process_time() - cpu, peak=float(peak), name=name)
 
-    with np.errstate(all="ignore"):
-        run(16)
-    return min(run(None), run(None), key=lambda result: result["wall"])
+    x, plain, group = load()
+    with np.errstate(all="ignore"):  # compiles it
+        script(np.ascontiguousarray(x[:16, :512]), plain[:16], group[:16])
+    return min(run(), run(), key=lambda result: result["wall"])
 
 
-def main(folder, dtype, traces, samples, *jobs):
-    write_set(folder, dtype, int(traces), int(samples))
-    print(json.dumps({
-        job: min((measure(folder, *script) for script in JOBS[job].items()), key=lambda result: result["wall"])
-        for job in jobs
-    }))
+def main(folder):
+    print("{}", flush=True)  # ready
+    for line in sys.stdin:
+        dtype, traces, samples, *jobs = line.split()
+        write_set(folder, dtype, int(traces), int(samples))
+        print(json.dumps({
+            job: min((measure(folder, *script) for script in JOBS[job].items()), key=lambda result: result["wall"])
+            for job in jobs
+        }), flush=True)
 
 
 main(*sys.argv[1:])
