@@ -114,23 +114,23 @@ func principal(a *mat.Dense, n int) ([][]float64, error) {
 	} else {
 		gram.SymOuterK(1, a.T())
 	}
-	var eigen mat.EigenSym
-	if math.IsNaN(mat.Trace(&gram)) || !eigen.Factorize(&gram, true) {
+	// Its singular vectors are its eigenvectors, and gonum finds the right ones several times faster.
+	var svd mat.SVD
+	if math.IsNaN(mat.Trace(&gram)) || !svd.Factorize(&gram, mat.SVDThinV) {
 		return nil, errors.New("LDA failed: the samples are not all finite")
 	}
 	var vectors mat.Dense
-	eigen.VectorsTo(&vectors)
-	values, directions := eigen.Values(nil), make([][]float64, n)
+	svd.VTo(&vectors)
+	values, directions := svd.Values(nil), make([][]float64, n)
 	for d := range directions {
-		k := len(values) - 1 - d
 		directions[d] = make([]float64, cols)
 		switch {
-		case values[k] <= 1e-12*values[len(values)-1]:
+		case values[d] <= 1e-12*values[0]:
 		case rows < cols:
-			mat.NewVecDense(cols, directions[d]).MulVec(a.T(), vectors.ColView(k))
-			floats.Scale(1/math.Sqrt(values[k]), directions[d])
+			mat.NewVecDense(cols, directions[d]).MulVec(a.T(), vectors.ColView(d))
+			floats.Scale(1/math.Sqrt(values[d]), directions[d])
 		default:
-			mat.Col(directions[d], k, &vectors)
+			mat.Col(directions[d], d, &vectors)
 		}
 	}
 	return directions, nil

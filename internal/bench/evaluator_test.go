@@ -1,6 +1,8 @@
 package bench
 
 import (
+	"bytes"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -65,13 +67,10 @@ func BenchmarkLDA(b *testing.B) {
 }
 
 func saveArray[T float32 | byte](b *testing.B, values []T) string {
-	file, err := os.Create(filepath.Join(b.TempDir(), "values.npy"))
-	if err != nil {
+	var data bytes.Buffer
+	path := filepath.Join(b.TempDir(), "values.npy")
+	if err := errors.Join(npyio.Write(&data, values), os.WriteFile(path, data.Bytes(), 0o600)); err != nil {
 		b.Fatal(err)
 	}
-	defer file.Close()
-	if err := npyio.Write(file, values); err != nil {
-		b.Fatal(err)
-	}
-	return file.Name()
+	return path
 }

@@ -60,8 +60,8 @@ time.perf_counter, sys.argv = time.process_time, sys.argv[1:]
 runpy.run_path(sys.argv[0], run_name="__main__")`
 
 // bestSNRPeer returns the fastest of NumPy, Numba and PyTorch, in samples a second.
-func bestSNRPeer(b *testing.B, targets int, byCPU bool) (name string, rate float64) {
-	args := []string{testenv.Shared(b, "peers/peer_snr.py"), "--targets", fmt.Sprint(targets), "--repeats", "3"}
+func bestSNRPeer(b *testing.B, script string, targets int, byCPU bool) (name string, rate float64) {
+	args := []string{script, "--targets", fmt.Sprint(targets), "--repeats", "3"}
 	if byCPU { // one thread, so that no time spent waiting for another counts against the peer
 		args = slices.Concat([]string{"-c", byProcessTime}, args, []string{"--threads", "1"})
 	}
@@ -93,6 +93,7 @@ func bestSNRPeer(b *testing.B, targets int, byCPU bool) (name string, rate float
 // BenchmarkSNR times construction, accumulation and the final division, as the peers
 // do: by the wall clock on two cores, and by CPU time, which other jobs disturb less.
 func BenchmarkSNR(b *testing.B) {
+	script := testenv.Shared(b, "peers/peer_snr.py")
 	traces, start := uniformTraces(20_000, 5200), time.Now()
 	page := newTable("Clock", "Bytes", "leakloop", "Best peer", "Ratio", "Share of memory speed")
 	for _, name := range []string{"wall", "CPU"} {
@@ -104,7 +105,7 @@ func BenchmarkSNR(b *testing.B) {
 			rate := func(run func()) float64 { return float64(len(traces.Codes)) / medianBy(clock, run) }
 			limit := rate(func() { touch(traces.Codes) })
 			for _, targets := range []int{1, 16} {
-				peerName, peer := bestSNRPeer(b, targets, name == "CPU")
+				peerName, peer := bestSNRPeer(b, script, targets, name == "CPU")
 				ours := rate(func() {
 					snr := stats.NewSNR(traces.Layout, stats.FirstSboxOutput.Labels(stats.Identity)[:targets])
 					snr.Add(traces)
