@@ -2,10 +2,12 @@ package main
 
 import (
 	"cmp"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -60,6 +62,33 @@ func TestTheManualsCommandsRun(t *testing.T) {
 		out, _ := os.ReadFile(log.Name())
 		if _ = log.Close(); err != nil || !strings.Contains(string(out), "is done: firmware table-aes") {
 			t.Errorf("%s: %v\n%s", page, err, out)
+		}
+	}
+}
+
+// Another machine's rounding draws the counts anew, so a number may differ by half. CPU cycles may not.
+func TestTheReadmeShowsWhatTheDemoPrints(t *testing.T) {
+	testenv.Slow(t)
+	root := testenv.Root(t)
+	readme, err := os.ReadFile(filepath.Join(root, "README.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	shown := strings.Fields(string(regexp.MustCompile("(?s)```text\n(.*?)```").FindSubmatch(readme)[1]))
+	out, _ := onSet(t, 0, "run", filepath.Join(root, "configs", "demo.yaml"), "--set", "campaign.seed=1", "--out", t.TempDir())
+	printed := strings.Fields(out)
+	number := func(word string) float64 {
+		value, _ := strconv.ParseFloat(strings.Trim(strings.ReplaceAll(word, ",", ""), "()."), 64)
+		return value
+	}
+	for i, word := range shown {
+		if i >= len(printed) || word != printed[i] && !(math.Abs(math.Log(number(word)/number(printed[i]))) < math.Log(1.5)) {
+			t.Fatalf("the README differs at %q from:\n%s", shown[max(0, i-3):i+1], out)
+		}
+	}
+	for _, row := range regexp.MustCompile(`(?m)^  \d  .*?  [\d,]{5,}  `).FindAllString(string(readme), -1) {
+		if !strings.Contains(out, row) {
+			t.Errorf("the demo has no row %q:\n%s", row, out)
 		}
 	}
 }

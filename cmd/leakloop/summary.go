@@ -128,6 +128,11 @@ func printCycles(w io.Writer, s *result.Summary) {
 		fmt.Fprintf(table, "  %d\t%s\t%s\t%s\t%s\t%s\n", cycle.Index, cycle.Plan, cost, t, report.Need(best), by)
 	}
 	_ = table.Flush()
+	for _, cycle := range s.Cycles {
+		if short := report.Shortfall(&cycle); short != "" {
+			printWrapped(w, "  ", fmt.Sprintf("Cycle %d %s.", cycle.Index, short))
+		}
+	}
 }
 
 // printWrapped prints a paragraph that hangs from its label.

@@ -75,6 +75,14 @@ func BestOf(s *result.Summary, c *result.Cycle) (best *result.Need, fresh bool) 
 	return c.Best, false
 }
 
+// Shortfall says why the campaign went on past a build that it had chosen. It is empty for any other.
+func Shortfall(c *result.Cycle) string {
+	if c.Confirmation == nil || c.Confirmation.Best == nil {
+		return ""
+	}
+	return "fell short of the target on fresh traces, which allow a count as low as " + Number(c.Confirmation.Best.Low)
+}
+
 func newLadder(s *result.Summary) (l Ladder) {
 	for i := range s.Cycles {
 		c := &s.Cycles[i]

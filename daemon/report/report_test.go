@@ -67,6 +67,13 @@ func TestReportHoldsWhatAnEvaluatorExpects(t *testing.T) {
 	}
 }
 
+func TestABuildThatFellShortSaysSo(t *testing.T) {
+	s := reporttest.Summary(result.Withstood)
+	s.Cycles[2].Confirmation = &result.Finding{Best: &result.Need{Attacker: "sasca", Traces: new(1993), Low: 975}}
+	_, words := write(t, s, shortCall)
+	wantAll(t, words, "fell short of the target on fresh traces, which allow a count as low as 975 1,993 sasca, fresh")
+}
+
 func TestNoGainIsShownWhereTheWordsDenyIt(t *testing.T) {
 	for _, outcome := range []result.Outcome{result.Broken, result.Inconclusive} {
 		_, words := write(t, reporttest.Summary(outcome), shortCall)

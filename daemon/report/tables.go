@@ -100,6 +100,8 @@ func buildsTable(s *result.Summary) Table {
 			cell := Cell{Text: fmt.Sprintf("Cycle %d: %s", c.Index, cmp.Or(c.Plan, c.Defence))}
 			if v := s.Verdict; v != nil && v.Cycle == c.Index {
 				cell.Note, cell.Tone = "the verdict's build: "+string(v.Outcome), string(v.Outcome)
+			} else if short := Shortfall(&c); short != "" {
+				cell.Note = short
 			} else if c.Index > 0 && !c.Kept {
 				cell.Note = "no better than an earlier one"
 			}

@@ -79,12 +79,12 @@ func Headline(s *result.Summary) string {
 		return fmt.Sprintf("Inconclusive: %s was not shown to withstand %s traces, because %s.", build, target,
 			reasons(v.Reasons, v))
 	case n.Recovered():
-		return fmt.Sprintf("Withstood the target of %s traces: the best attacker, %s, needed %s of %s (at least %s).",
-			target, n.Attacker, traces(*n.Traces), build, Number(n.Low))
+		return fmt.Sprintf("Withstood the target of %s traces: the best attacker, %s, needed %s (at least %s) of %s.",
+			target, n.Attacker, traces(*n.Traces), Number(n.Low), build)
 	case n.Estimated:
 		return fmt.Sprintf("Withstood the target of %s traces: the best attacker, %s, would need an estimated %s "+
-			"traces of %s (at least %s).",
-			target, n.Attacker, Figure(float64(*n.Traces)), build, Figure(float64(n.Low)))
+			"traces (at least %s) of %s.",
+			target, n.Attacker, Figure(float64(*n.Traces)), Figure(float64(n.Low)), build)
 	}
 	return fmt.Sprintf("Withstood the target of %s traces: no attacker made progress with %s of %s.", target,
 		traces(n.Attacked), build)
