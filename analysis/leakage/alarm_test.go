@@ -55,10 +55,9 @@ func TestFalseAlarmsOnRealNoise(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			products, err := Sweep{Alpha: alpha}.TTest(t.Context(), &narrow, TTestOptions{Order: 1, Tuples: tuples})
-			if err != nil {
-				t.Fatal(err)
-			}
+			live := NewLiveTTest(narrow.Layout, TTestOptions{Order: 1, Tuples: tuples}, Budget{})
+			live.Add(&narrow)
+			products := live.Read(alpha)
 			peak, _ := stats.Peak(products.Tuples.T())
 			count("tuples", peak > products.Threshold)
 			count("snr", snr.Detected)

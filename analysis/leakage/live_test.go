@@ -36,8 +36,21 @@ func TestLiveAndSweptResultsAreTheSame(t *testing.T) {
 	if swept, err := sweep.SNR(t.Context(), set, labels); err != nil || !reflect.DeepEqual(swept, snr.Read(0.01)) {
 		t.Errorf("the SNRs differ (%v)", err)
 	}
-	if swept, err := sweep.TTest(t.Context(), set, options); err != nil || !reflect.DeepEqual(swept, test.Read(0.01)) {
-		t.Errorf("the t-tests differ (%v)", err)
+	live, curves := test.Read(0.01), make([][]float64, options.Order)
+	_, err := TTest(t.Context(), set, Query{Alpha: 0.01, budget: sweep.Bytes, Curves: func(_ int, pieces [][]float64) error {
+		for i, piece := range pieces {
+			curves[i] = append(curves[i], piece...)
+		}
+		return nil
+	}}, 1, 2, 3, 4)
+	for i, curve := range curves {
+		if err != nil || !slices.Equal(curve, live.Orders[i].T()) {
+			t.Errorf("the t-tests differ at order %d (%v)", i+1, err)
+		}
+	}
+	unbroken := stats.NewTupleTest(set.Layout, options.Tuples)
+	if unbroken.Add(set); !reflect.DeepEqual(unbroken.Curve(), live.Tuples) {
+		t.Error("saving has changed the tuples")
 	}
 	swept, err := sweep.CPA(t.Context(), set, stats.CPAOptions{Bytes: []int{3}})
 	if err != nil || !reflect.DeepEqual(swept, cpa.Read()) {

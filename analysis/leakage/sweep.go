@@ -176,46 +176,17 @@ func extend(curve, piece []float64, samples int) []float64 {
 }
 
 // ttestWindows passes each window's curves to use. Alpha is shared among so many tests.
-func (s Sweep) ttestWindows(ctx context.Context, set capture.Set, highest stats.Order, tests, resultBytes int,
+func (s Sweep) ttestWindows(ctx context.Context, set capture.Set, highest stats.Order, tests int,
 	use func(first int, c *TCurves) error,
 ) error {
 	test := stats.NewTTest(withoutSamples(set), highest)
-	return s.windows(ctx, set, cost{ttestBytes(highest), resultBytes, 1 << 16, 256}, func(w window) error {
+	return s.windows(ctx, set, cost{ttestBytes(highest), 0, 1 << 16, 256}, func(w window) error {
 		test.Reset(w.Shape().Samples)
 		if err := w.feed(ctx, test, nil); err != nil {
 			return err
 		}
 		return use(w.first, readTTest(test, s.Alpha, tests))
 	})
-}
-
-// TTest returns the test of the traces flagged capture.Fixed against the rest. Tuples take a pass of their own.
-func (s Sweep) TTest(ctx context.Context, set capture.Set, options TTestOptions) (*TCurves, error) {
-	samples, all := set.Shape().Samples, new(TCurves)
-	var tuples TCurve
-	if len(options.Tuples) > 0 {
-		test := stats.NewTupleTest(set.Shape(), options.Tuples)
-		err := stats.Feed(ctx, set, func(b *capture.Batch) {
-			test.Add(b)
-			s.report(float64(test.Traces()) / float64(2*set.Len()))
-		})
-		if err != nil {
-			return nil, err
-		}
-		tuples = test.Curve()
-		s = s.part(0.5, 1)
-	}
-	orders, tests := make([]TCurve, options.Order), int(options.Order)*samples+len(options.Tuples)
-	err := s.ttestWindows(ctx, set, options.Order, tests, 16*len(orders), func(_ int, c *TCurves) error {
-		for i, piece := range c.Orders {
-			orders[i].Difference = extend(orders[i].Difference, piece.Difference, samples)
-			orders[i].StandardError = extend(orders[i].StandardError, piece.StandardError, samples)
-		}
-		all = c
-		return nil
-	})
-	all.Coverage, all.Orders, all.Tuples = Coverage{samples, samples}, orders, tuples
-	return all, err
 }
 
 // cpaWindows passes each window's estimator to use.

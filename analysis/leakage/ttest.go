@@ -43,7 +43,7 @@ func TTest(ctx context.Context, set capture.Set, q Query, orders ...stats.Order)
 	}
 	r := &TTestResult{Extent: ExtentOf(set), Alpha: q.Alpha, Results: make([]TTestOrder, len(orders))}
 	tests := len(orders) * r.Samples
-	return r, q.sweep().ttestWindows(ctx, set, slices.Max(orders), tests, 0, func(first int, c *TCurves) error {
+	return r, q.sweep().ttestWindows(ctx, set, slices.Max(orders), tests, func(first int, c *TCurves) error {
 		r.Fixed, r.Random, r.Effect = c.Fixed, c.Random, c.Effect
 		if min(r.Fixed, r.Random) < 2 {
 			return errs.BadInput(fmt.Errorf("the set has %d fixed and %d random traces, and a t-test needs at least 2 of each",

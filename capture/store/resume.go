@@ -10,12 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/leakloop/leakloop/capture"
 	"github.com/leakloop/leakloop/capture/tracefile"
-	"github.com/leakloop/leakloop/internal/parallel"
 )
 
 // AsideFolder takes, within a capture's folder, the segments that Open sets aside. No reader looks into it.
@@ -161,25 +159,4 @@ func (w *Writer) moveAside(numbers []int, cause string) error {
 		w.setAside.Folder = folder
 	}
 	return cmp.Or(w.landed.Save(w.dir), tracefile.Sync(w.dir))
-}
-
-// Check reads the whole capture in dir and changes nothing. If a segment is damaged or missing, the error
-// matches tracefile.ErrDamaged, and Open would set it aside.
-func Check(ctx context.Context, dir string) error {
-	index, err := tracefile.IndexSegments(dir)
-	if err != nil {
-		return err
-	}
-	var first atomic.Pointer[tracefile.Manifest]
-	return parallel.Try(ctx, index.Segments(), func(_, i int) error {
-		path := tracefile.SegmentPath(dir, i)
-		m, err := checkSegment(ctx, path)
-		if err == nil && m.Traces > 0 && !first.CompareAndSwap(nil, m) && !m.Like(first.Load()) {
-			err = fmt.Errorf("%s differs in length, scale or labels from %s", path, first.Load().Segment)
-		}
-		if err != nil && isDamage(err) && !errors.Is(err, tracefile.ErrDamaged) {
-			return fmt.Errorf("the capture %w: %w", tracefile.ErrDamaged, err)
-		}
-		return err
-	})
 }

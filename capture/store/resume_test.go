@@ -49,10 +49,8 @@ func TestDamageIsNeverReadAndIsCapturedAgain(t *testing.T) {
 		for _, number := range []int{0, 1, 3} {
 			dir := filled(t)
 			must(t, damage(tracefile.SegmentPath(dir, number)))
-			for _, err := range []error{readAll(dir), Check(t.Context(), dir)} {
-				if !errors.Is(err, tracefile.ErrDamaged) || !strings.Contains(err.Error(), cause) {
-					t.Fatalf("%s in segment %d: got %v", cause, number, err)
-				}
+			if err := readAll(dir); !errors.Is(err, tracefile.ErrDamaged) || !strings.Contains(err.Error(), cause) {
+				t.Fatalf("%s in segment %d: got %v", cause, number, err)
 			}
 			o, replayed := smallSegments(30), 0
 			o.Replay = func(b *capture.Batch) error {
@@ -73,7 +71,6 @@ func TestDamageIsNeverReadAndIsCapturedAgain(t *testing.T) {
 				t.Errorf("%s in segment %d: kept %v", cause, number, kept)
 			}
 			must(t, errors.Join(w.Append(captured(w.Len(), 35-w.Len(), 30), capture.Rejected{}), w.Close()))
-			must(t, Check(t.Context(), dir))
 			wantCapture(t, dir, 35, 30)
 			wantIntact(t, dir, 35)
 		}

@@ -218,7 +218,7 @@ func TestANewerFormatIsRefusedByName(t *testing.T) {
 	dir := filled(t)
 	edit(t, filepath.Join(dir, "000002", "set.json"), `"format": 1,`, `"format": 2, "traces": "in a new form",`)
 	_, writing := Open(dir, Options{})
-	for _, err := range []error{writing, readAll(dir), Check(t.Context(), dir), new(Findings).Verify(t.Context(), dir)} {
+	for _, err := range []error{writing, readAll(dir), new(Findings).Verify(t.Context(), dir)} {
 		if !errors.Is(err, errs.ErrInput) || !strings.Contains(err.Error(), "000002/set.json has format 2") {
 			t.Errorf("got %v", err)
 		}

@@ -18,8 +18,8 @@ func TestCurvesAreThoseOfTheTTestOnRecord(t *testing.T) {
 	test := finish(t, job).Cycles[0].TTest
 	last := must(tracefile.Open(filepath.Join(result.Folder(job.Dir).CycleDir(0), "tvla-3"), tracefile.Options{}))(t)
 	defer last.Close()
-	again := must(leakage.Sweep{Alpha: 0.01}.TTest(t.Context(), last, leakage.TTestOptions{Order: stats.FirstOrder}))(t)
-	if peak, _ := stats.Peak(again.Orders[0].T()); math.Abs(peak-test.Peak) < 1e-3 {
+	again := must(leakage.TTest(t.Context(), last, leakage.Query{Alpha: 0.01}, stats.FirstOrder))(t)
+	if math.Abs(again.Results[0].Value-test.Peak) < 1e-3 {
 		t.Fatal("the last test is the worst, so this proves nothing: take another seed")
 	}
 	detail, err := result.Folder(job.Dir).ReadDetail(0)
