@@ -53,11 +53,11 @@ bench: $(PEER_PYTHON) .tools/$(RELEASED)/leakloop
 	PEER_PYTHON=$(PEER_PYTHON) RELEASED_LEAKLOOP=$(CURDIR)/.tools/$(RELEASED)/leakloop \
 		go test ./internal/bench -bench . -benchtime 1x -timeout 2h
 
-# The checks at full size, which take some hours.
+# The checks at full size, which take over an hour on two cores.
 .PHONY: accept
 accept: $(PEER_PYTHON)
 	scripts/need $(TEST_PACKAGES)
-	LEAKLOOP_SLOW=1 PEER_PYTHON=$(PEER_PYTHON) go test -p 1 -timeout 6h ./...
+	LEAKLOOP_SLOW=1 PEER_PYTHON=$(PEER_PYTHON) go test -timeout 6h ./...
 
 # Reruns the papers' experiments and draws them in docs/img. FULL=1 takes the papers' own sizes.
 PAPERS := advmask noise

@@ -43,8 +43,8 @@ func explain(reason result.Reason, v *result.Verdict) explanation {
 		return explanation{"the key's rank is still falling", more}
 	case result.TooFewTraces:
 		return explanation{"too few traces were captured", fmt.Sprintf(
-			"Run it again with at least %s traces of each kind or, where no attacker makes progress, %s and %d "+
-				"times the target.",
+			"Run it again with at least %s traces of each kind. If no attacker makes progress then, it takes %s "+
+				"traces, or %d times the target if that is more.",
 			Number(verdict.LeastProfiling), Number(verdict.LeastUnbroken), verdict.UnbrokenMargin)}
 	case result.FormatOne:
 		return explanation{"an earlier leakloop with weaker attackers measured it", "Run it again in a new folder."}
