@@ -26,7 +26,7 @@ type pulseGauge struct {
 	total int
 
 	last, run int // a length, and how many pulses in a row have had it
-	doubted   int
+	suspect   int
 }
 
 // whole reports whether a pulse lasts whole CPU cycles, give or take the skew between its edges. That is learnt from
@@ -43,14 +43,14 @@ func (g *pulseGauge) whole(clocks int) bool {
 func (g *pulseGauge) steady(clocks int) bool {
 	const longRun = 8
 	excess := clocks - g.last
-	if g.run >= longRun && (excess == samplesPerCycle || excess == 2*samplesPerCycle) && clocks != g.doubted {
-		g.doubted = clocks
+	if g.run >= longRun && (excess == samplesPerCycle || excess == 2*samplesPerCycle) && clocks != g.suspect {
+		g.suspect = clocks
 		return false
 	}
 	if excess != 0 {
 		g.last, g.run = clocks, 0
 	}
-	g.run, g.doubted = g.run+1, 0
+	g.run, g.suspect = g.run+1, 0
 	return true
 }
 

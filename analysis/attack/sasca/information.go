@@ -13,9 +13,9 @@ import (
 	"github.com/leakloop/leakloop/capture/primitive/aes"
 )
 
-// doubt is how far an estimated count may lie from that of an attack, as a factor. A count that
+// estimateError is how far an estimated count may lie from that of an attack, as a factor. A count that
 // is the best of two ends and of two attack sets can be little over half of the usual one.
-const doubt = 2.5
+const estimateError = 2.5
 
 // strength is how well a method does on held-out traces.
 type strength struct {
@@ -116,11 +116,11 @@ func (s *strength) estimate(limit float64, random *rand.Rand) *rank.Estimate {
 			}
 			return new(int(min(math.Ceil(factor*nats/(bits*math.Ln2)), 1e15)))
 		}
-		r := rank.Range{Low: 1, High: count(s.bits.Low, doubt)}
+		r := rank.Range{Low: 1, High: count(s.bits.Low, estimateError)}
 		if s.bits.Low > 0 {
 			r.Traces = count(s.bits.Value, 1)
 		}
-		if low := count(limit, 1.0/doubt); low != nil && r.Traces != nil {
+		if low := count(limit, 1.0/estimateError); low != nil && r.Traces != nil {
 			r.Low = *low
 		}
 		return r
