@@ -152,8 +152,10 @@ func (m *masking) Better(cycle *result.Cycle, before []result.Cycle, seed captur
 	switch {
 	case cycle.Shares == best.Shares && len(best.FirstOrder) > 0:
 		return len(cycle.FirstOrder) == 0 || cycle.TTest != nil && cycle.TTest.SecretPeak < best.TTest.SecretPeak
+	case cycle.Shares == best.Shares && len(cycle.FirstOrder) > 0:
+		return false
 	case cycle.Shares == best.Shares && len(m.leakingSites(cycle)) < len(m.leakingSites(best)):
-		return len(cycle.FirstOrder) == 0
+		return true
 	case m.promising(cycle) && (best.Shares == 0 || !m.promising(best)):
 		return true
 	}

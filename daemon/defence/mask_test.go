@@ -18,8 +18,7 @@ import (
 	"github.com/leakloop/leakloop/firmware/mask"
 )
 
-// nextMasking returns the first plan that follows a masked build with leaks at some lines.
-func nextMasking(t *testing.T, shares int, built mask.Options, lines ...int) (*mask.Options, error) {
+func openMasking(t *testing.T, shares int) defence.Defence {
 	t.Helper()
 	d, err := defence.Open(t.Context(), defence.Mask, defence.Options{
 		Cipher: &firmware.Cipher{}, Primitive: aes.Default(), Shares: shares, Target: 1000, Tests: []string{"ttest"},
@@ -27,6 +26,22 @@ func nextMasking(t *testing.T, shares int, built mask.Options, lines ...int) (*m
 	if err != nil {
 		t.Fatal(err)
 	}
+	return d
+}
+
+func TestAMendedBuildIsPreferredToOneThatLeaks(t *testing.T) {
+	mended := result.Cycle{Shares: 2, Kept: true, TTest: &result.TTest{SecretPeak: 4}}
+	leaking := result.Cycle{Shares: 2, Kept: true, TTest: &result.TTest{SecretPeak: 11}}
+	leaking.FirstOrder = append(leaking.FirstOrder, result.ByTTest)
+	d := openMasking(t, 2)
+	if !d.Better(&mended, []result.Cycle{{}, leaking}, 1) || d.Better(&leaking, []result.Cycle{{}, mended}, 1) {
+		t.Error("the leaking build would be handed over")
+	}
+}
+
+// nextMasking returns the first plan that follows a masked build with leaks at some lines.
+func nextMasking(t *testing.T, shares int, built mask.Options, lines ...int) (*mask.Options, error) {
+	t.Helper()
 	cycle, evidence := &result.Cycle{Shares: built.Shares}, measure.ByTTest
 	if built.Shares > 2 {
 		evidence = measure.ByTTestPairs
@@ -37,7 +52,7 @@ func nextMasking(t *testing.T, shares int, built mask.Options, lines ...int) (*m
 		})
 	}
 	history := []defence.Attempt{{Cycle: &result.Cycle{}}, {Plan: defence.Plan{Masking: &built}, Cycle: cycle}}
-	for plan, err := range d.Plans(t.Context(), &defence.Situation{History: history, Seed: built.Seed + 1}) {
+	for plan, err := range openMasking(t, shares).Plans(t.Context(), &defence.Situation{History: history, Seed: built.Seed + 1}) {
 		return plan.Masking, err
 	}
 	return nil, nil
@@ -100,21 +115,25 @@ func runMasked(t *testing.T, sets string) []result.Cycle {
 	return summary.Cycles
 }
 
+// A coupling shows only under a schedule that passes two shares through it, so the campaign draws several.
 func TestAHiddenCouplingIsFoundAndMended(t *testing.T) {
-	cycles := runMasked(t, "seed=1 bench.sim.preset=harsh ttest_traces=6000")
+	cycles := runMasked(t, "seed=1 bench.sim.preset=harsh ttest_traces=6000 cycles=4")
 	for _, c := range cycles[1:] {
 		t.Logf("%s: %d CPU cycles, |t| %.1f of %.1f, at %d instructions",
 			c.Plan, c.CPUCycles, c.TTest.SecretPeak, c.TTest.Threshold, len(c.Leaks))
 	}
-	if len(cycles) < 3 || len(cycles) > 4 {
-		t.Fatalf("%d cycles, want the untouched build, a masked one, and one or two that are mended", len(cycles))
+	found := slices.IndexFunc(cycles, func(c result.Cycle) bool { return c.Shares > 0 && !c.TTest.Clean() })
+	if found < 0 {
+		t.Fatal("no schedule shows a coupling")
 	}
-	first, last := cycles[1], cycles[len(cycles)-1]
-	inSbox := func(l result.Leak) bool { return l.Function == "leakloop_aes_sbox" }
-	if first.TTest.Clean() || !slices.ContainsFunc(first.Leaks, inSbox) {
-		t.Errorf("the first build shows no coupling in its S-box: %+v", first.Leaks)
+	leaking, last := cycles[found], cycles[len(cycles)-1]
+	if !slices.ContainsFunc(leaking.Leaks, func(l result.Leak) bool { return l.Function == "leakloop_aes_sbox" }) {
+		t.Errorf("the coupling was not found in the S-box: %+v", leaking.Leaks)
 	}
-	if !last.TTest.Clean() || len(last.Leaks) > 0 || !last.Kept || last.FirmwareSHA256 == first.FirmwareSHA256 {
-		t.Errorf("the mended build leaks, or was not kept: %+v", last.Leaks)
+	if !last.TTest.Clean() || len(last.Leaks) > 0 || !strings.HasSuffix(last.Plan, "mended") {
+		t.Errorf("the last build leaks, or was not mended: %s, %+v", last.Plan, last.Leaks)
+	}
+	if chosen := cycles[result.Best(cycles)]; chosen.Shares == 0 || !chosen.TTest.Clean() {
+		t.Errorf("cycle %d was chosen, which leaks", chosen.Index)
 	}
 }
