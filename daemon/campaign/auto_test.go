@@ -3,6 +3,7 @@ package campaign_test
 import (
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -47,13 +48,21 @@ func TestAutoHidesMarkedLoopsAndScrubsMaskedCode(t *testing.T) {
 	checkLadder(t, "firmware=aes-masked locate=ttest ttest_traces=600", "none scrub")
 }
 
-// Under seed 1 the cycle's count on two shares is twice this target, but 100 fresh traces cannot confirm that.
+// The target is half the cycle's count on two shares: the most that the cycle promises, and more than 100 fresh
+// traces can confirm.
 func TestAVerdictThatFallsShortLetsTheSharesClimbOn(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	s := finish(t, newJob(t, "defence=mask cycles=3 traces=600 profiling_traces=2000 target_traces=30 verdict.traces=100"))
-	if len(s.Cycles) != 3 || s.Cycles[1].Confirmation == nil || s.Cycles[1].Confirmation.Outcome == result.Withstood || s.Verdict.Shares != 3 {
-		t.Errorf("%d cycles, the second with %+v and then %+v; the verdict is on %d shares",
-			len(s.Cycles), s.Cycles[1].Best, s.Cycles[1].Confirmation, s.Verdict.Shares)
+	const sets = "defence=mask traces=600 profiling_traces=2000 "
+	twoShares := finish(t, newJob(t, sets+"shares=2")).Cycles[1].Best
+	if !twoShares.Recovered() {
+		t.Fatalf("two shares were not broken: %+v", twoShares)
+	}
+	target := *twoShares.Traces / 2
+	s := finish(t, newJob(t, sets+"cycles=3 verdict.traces=100 target_traces="+strconv.Itoa(target)))
+	fresh := s.Cycles[1].Confirmation
+	if len(s.Cycles) != 3 || fresh == nil || fresh.Outcome == result.Withstood || fresh.Best.Low >= target || s.Verdict.Shares != 3 {
+		t.Errorf("target %d: %d cycles, the second with %+v and then %+v; the verdict is on %d shares",
+			target, len(s.Cycles), s.Cycles[1].Best, fresh, s.Verdict.Shares)
 	}
 }
