@@ -53,7 +53,7 @@ bench: $(PEER_PYTHON) .tools/$(RELEASED)/leakloop
 	PEER_PYTHON=$(PEER_PYTHON) RELEASED_LEAKLOOP=$(CURDIR)/.tools/$(RELEASED)/leakloop \
 		go test ./internal/bench -bench . -benchtime 1x -timeout 2h
 
-# The checks at full size, which take over an hour on two cores.
+# The checks at full size, which take about 40 minutes on two cores.
 .PHONY: accept
 accept: $(PEER_PYTHON)
 	scripts/need $(TEST_PACKAGES)
